@@ -1,0 +1,1 @@
+"""Makes `python -m src.train` find this folder before any installed package called `src`."""

@@ -1,0 +1,10 @@
+"""Compare policy objectives fairly: tune, confirm on unseen seeds, get a verdict."""
+
+import gymnasium
+
+from statewise.api import load_policy, load_runs, train
+from statewise.errors import UserError
+
+__all__ = ["UserError", "load_policy", "load_runs", "train"]
+
+gymnasium.register("RocketCar-v0", entry_point="statewise.envs.gym_view:rocket_car")

@@ -1,0 +1,1 @@
+"""Where arrays live, and how maths written in PyTorch is executed."""

@@ -1,0 +1,1 @@
+"""From Hydra's configs and overrides to validated specs."""

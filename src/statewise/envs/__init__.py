@@ -1,0 +1,1 @@
+"""Tensor environments and the Gymnasium adapter."""

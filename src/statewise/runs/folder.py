@@ -1,0 +1,139 @@
+"""A run's folder: the record that resuming, reports and W&B all read."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from statewise.errors import UserError
+from statewise.files import flatten, read_record, read_yaml, to_yaml, write_record, write_text
+from statewise.spec import Spec
+
+if TYPE_CHECKING:
+    from statewise.networks.policy import Policy
+
+Status = Literal["finished", "pruned", "failed", "interrupted"]
+CONFIG, METRICS, RESULT, POLICY = "config.yaml", "metrics.csv", "result.json", "policy.pt"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def exists(self) -> bool:
+        return (self.path / CONFIG).is_file() and (self.path / RESULT).is_file()
+
+    def config(self) -> dict[str, Any]:
+        """The settings as plain data. Nothing in them is interpolated, imported or run."""
+        config = read_yaml(self.path / CONFIG)
+        if not isinstance(config, dict):
+            raise UserError(f"{self.path / CONFIG} is damaged: it holds no settings.")
+        return config
+
+    def spec(self) -> Spec:
+        return Spec.parse(self.config())
+
+    def result(self) -> dict[str, Any]:
+        return read_record(self.path / RESULT)
+
+    def metrics_text(self) -> str:
+        """metrics.csv without a torn last line, or "" before the first generation."""
+        path = self.path / METRICS
+        text = path.read_text(encoding="utf-8-sig") if path.is_file() else ""
+        return text[: text.rfind("\n") + 1]
+
+    def metrics(self) -> list[dict[str, float]]:
+        """A row for each generation, without its empty cells."""
+        rows = csv.DictReader(io.StringIO(self.metrics_text()))
+        return [{key: float(cell) for key, cell in row.items() if cell} for row in rows]
+
+    def policy(self) -> Policy:
+        from statewise.networks.policy import Policy
+        from statewise.runs.checkpoint import load_tensors
+
+        if not (self.path / POLICY).is_file():
+            raise UserError(f"{self.path} has no {POLICY}: the run is {self.result()['status']}.")
+        return Policy(load_tensors(self.path / POLICY))
+
+    def as_row(self) -> dict[str, Any]:
+        result = self.result()
+        outcome = {key: result.get(key) for key in ("status", "score", "env_steps", "error")}
+        config = self.config()
+        groups = {group: config[group]["name"] for group in ("env", "loss", "advantage")}
+        return {"run_dir": str(self.path), **outcome, **groups, **flatten(config)}
+
+    def create(self, spec: Spec, overrides: Sequence[str]) -> None:
+        """Record a run that is planned. Until it ends it counts as interrupted."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.write_config(spec, durable=False)
+        result = {
+            "status": "interrupted",
+            "seed": spec.seed,
+            "score": None,
+            "generation": 0,
+            "env_steps": 0,
+            "error": None,
+            "overrides": list(overrides),
+        }
+        write_record(self.path / RESULT, result, durable=False)
+
+    def write_config(self, spec: Spec, durable: bool = True) -> None:
+        # Without the folder's own name, the file repeats the run in a new one.
+        write_text(self.path / CONFIG, to_yaml(spec.tree | {"output_dir": None}), durable)
+
+    def update_result(self, status: Status, **fields: Any) -> None:
+        write_record(self.path / RESULT, {**self.result(), "status": status, **fields})
+
+    def write_metrics(self, columns: Sequence[str], rows: Iterable[Sequence[float]]) -> None:
+        write_text(self.path / METRICS, ",".join(columns) + "\n" + _csv(rows), durable=False)
+
+    def append_metrics(self, rows: Iterable[Sequence[float]]) -> None:
+        with (self.path / METRICS).open("a", encoding="utf-8") as file:
+            file.write(_csv(rows))
+
+
+def _csv(rows: Iterable[Sequence[float]]) -> str:
+    """Rows start with two counts, generation and env_steps. NaN is an empty cell."""
+    lines = (
+        "%d,%d" % (row[0], row[1]) + ",%.9g" * (len(row) - 2) % tuple(row[2:])  # noqa: UP031
+        for row in rows
+    )
+    return "".join(line.replace("nan", "") + "\n" for line in lines)
+
+
+def runs_below(folder: Path) -> list[RunFolder]:
+    """The runs at or below `folder`, in order of path."""
+    runs = []
+    for parent, children, files in os.walk(folder):
+        if CONFIG in files and RESULT in files:
+            runs.append(RunFolder(Path(parent)))
+            children.clear()
+    return sorted(runs, key=lambda run: run.path)
+
+
+def find_runs(folder: Path) -> list[RunFolder]:
+    """Like `runs_below`, for a folder that the user named: finding none is an error."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder.")
+    if not (runs := runs_below(folder)):
+        raise UserError(f"{folder} holds no runs: no folder in it has {CONFIG} and {RESULT}.")
+    return runs
+
+
+def single_run(folder: Path) -> RunFolder:
+    """The run in `folder`, which may be a run's own folder or the output of a single run."""
+    first, *others = find_runs(folder)
+    if others:
+        raise UserError(f"{folder} holds {len(others) + 1} runs. Name one, such as {first.path}.")
+    return first
+
+
+def differing_keys(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The dotted keys whose values are not the same in all of `settings`."""
+    keys = dict.fromkeys(key for flat in settings for key in flat)
+    return [key for key in keys if any(flat.get(key) != settings[0].get(key) for flat in settings)]
