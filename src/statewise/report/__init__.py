@@ -1,0 +1,1 @@
+"""Statistics, tables, figures and the HTML report, made from run folders alone."""

@@ -1,0 +1,198 @@
+"""The figures of one comparison: learning curves, final scores and performance profiles."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from statewise.report.canvas import COLOURS, INK, MUTED, add_legend, label, log_ticks, panels
+from statewise.report.comparison import Groups, split_environments
+from statewise.report.curves import band
+from statewise.report.records import CAR_BEST_RETURN, CAR_OPTIMUM, Run
+from statewise.report.sections import Section
+from statewise.report.tables import ranked
+
+MAX_SCORE_ROWS = 20
+MAX_PANELS = 9
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure that is drawn only if the report has room for it."""
+
+    name: str
+    title: str
+    caption: str
+    draw: Callable[[], Figure]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What an axis shows: scores as they are, or on the car, costs."""
+
+    measure: str
+    cost: bool
+
+    @classmethod
+    def of(cls, runs: Sequence[Run], measure: str) -> "Scale":
+        cost = all(run.on_car for run in runs)
+        return cls("cost" if cost else measure, cost)
+
+    def __call__(self, scores: Any) -> np.ndarray:
+        scores = np.asarray(scores, float)
+        return CAR_BEST_RETURN - scores if self.cost else scores
+
+    @property
+    def title(self) -> str:
+        return f"{self.measure.capitalize()} ({'lower' if self.cost else 'higher'} is better)"
+
+    def apply(self, axes: Axes, side: str, title: str = "") -> dict[str, Artist]:
+        """Title the x or y axis once its data is drawn, and mark the optimum cost."""
+        axis = axes.xaxis if side == "x" else axes.yaxis
+        axis.set_label_text(title or self.title)
+        if not self.cost:
+            return {}
+        low, high = axis.get_data_interval()
+        mark = axes.axvline if side == "x" else axes.axhline
+        line = mark(CAR_OPTIMUM, color=INK, linewidth=0.7, linestyle=(0, (4, 3)), zorder=1)
+        if low > 0 and high > 2 * CAR_OPTIMUM:
+            axes.set(**{f"{side}scale": "log"})
+            axes.autoscale_view()
+            log_ticks(axis)
+        return {f"optimum, {CAR_OPTIMUM}": line}
+
+
+def colours(section: Section) -> dict[str, str]:
+    """A colour for each variant or, of many, for the leading ones, in the section's order."""
+    leading = list(ranked(section.comparison))[: len(COLOURS)]
+    return dict(zip((name for name in section.groups if name in leading), COLOURS, strict=False))
+
+
+def _only_leading(shown: int, total: int) -> str:
+    return f" Only the {shown} highest IQMs of {total:,} are drawn." if total > shown else ""
+
+
+def curves_plot(section: Section) -> Plot | None:
+    palette = colours(section)
+    groups = {name: section.groups[name] for name in palette}
+    environments = split_environments(groups)
+    kinds = {"evaluation": "Greedy evaluation", "training": "Training episodes"}
+    views = []
+    for environment, part in environments.items():
+        runs = [run for group in part.values() for run in group]
+        drawn = [k for k in kinds if any(len(getattr(r.history, k).steps) > 1 for r in runs)]
+        if len(environments) == 1:
+            views += [(kinds[kind], kind, part) for kind in drawn]
+        else:
+            views += [(f"{environment}: {kind}", kind, part) for kind in drawn[:1]]
+    if not views:
+        return None
+    caption = "Lines are medians over the seeds that reached each step; bands hold the middle half."
+    caption += _only_leading(len(palette), len(section.groups))
+    if len(views) > MAX_PANELS:
+        caption += f" Only the first {MAX_PANELS} environments are drawn."
+    return Plot("curves", "Learning curves", caption, partial(_curves, views[:MAX_PANELS], palette))
+
+
+def _curves(views: Sequence[tuple[str, str, Groups]], palette: Mapping[str, str]) -> Figure:
+    figure, all_axes = panels(len(views))
+    lines: dict[str, Artist] = {}
+    marks: dict[str, Artist] = {}
+    for axes, (title, kind, groups) in zip(all_axes, views, strict=True):
+        scale = Scale.of([run for runs in groups.values() for run in runs], "return")
+        for name, runs in groups.items():
+            steps, quartiles = band([getattr(run.history, kind) for run in runs])
+            if len(steps):
+                low, middle, high = scale(quartiles)
+                axes.fill_between(steps, low, high, color=palette[name], alpha=0.18, linewidth=0)
+                marker = "o" if len(steps) == 1 else ""
+                [lines[name]] = axes.plot(steps, middle, color=palette[name], marker=marker)
+        axes.set(title=label(title, 90 // min(len(views), 3)), xlabel="Environment steps")
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        marks |= scale.apply(axes, "y")
+    add_legend(figure, lines | marks)
+    return figure
+
+
+def _scored(section: Section) -> tuple[dict[str, dict[str, Any]], Scale]:
+    comparison = section.comparison
+    variants = {name: v for name, v in ranked(comparison).items() if v["scores"]}
+    runs = [run for group in section.groups.values() for run in group]
+    return variants, Scale.of(runs, comparison["measure"])
+
+
+def scores_plot(section: Section) -> Plot | None:
+    variants, scale = _scored(section)
+    if not variants:
+        return None
+    caption = "Each dot is a seed. The line is the IQM, and the bar is its 95% interval."
+    if any(variant["failed_seeds"] for variant in variants.values()):
+        caption += " A cross is a failed seed, drawn at the score that it counts as."
+    caption += f" The dashed line is the optimum, {CAR_OPTIMUM}." if scale.cost else ""
+    caption += _only_leading(MAX_SCORE_ROWS, len(variants))
+    shown = dict(list(variants.items())[:MAX_SCORE_ROWS])
+    return Plot("scores", "Final scores", caption, partial(_scores, shown, scale, colours(section)))
+
+
+def _scores(variants: Mapping[str, Any], scale: Scale, palette: Mapping[str, str]) -> Figure:
+    names = [label(name) for name in variants]
+    lines = max(name.count("\n") for name in names)
+    row_height = (0.36 if len(names) <= len(COLOURS) else 0.22) + 0.08 * lines
+    figure, [axes] = panels(1, 0.6 + row_height * len(names))
+    for row, (name, variant) in enumerate(variants.items()):
+        colour = palette.get(name, MUTED)
+        scores = scale(variant["scores"])
+        heights = row + np.linspace(-0.18, 0.18, len(scores) + 2)[1:-1]
+        failed = np.isin(variant["seeds"], variant["failed_seeds"])
+        size = 3.2 if len(scores) <= 100 else 1.2
+        dots = {"color": colour, "linestyle": "", "alpha": 0.8}
+        axes.plot(scores[~failed], heights[~failed], marker="o", ms=size, mew=0, **dots)
+        axes.plot(scores[failed], heights[failed], marker="x", ms=4.5, mew=1, **dots)
+        if variant["interval"]:
+            ends = scale(variant["interval"])
+            axes.fill_between(ends, row - 0.3, row + 0.3, color=colour, alpha=0.22, linewidth=0)
+        axes.plot([scale(variant["iqm"])] * 2, [row - 0.3, row + 0.3], color=INK, linewidth=1.2)
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.45, -0.55)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(False, axis="y")
+    axes.spines["left"].set_visible(False)
+    scale.apply(axes, "x")
+    return figure
+
+
+def profile_plot(section: Section) -> Plot | None:
+    variants, scale = _scored(section)
+    palette = {name: colour for name, colour in colours(section).items() if name in variants}
+    if not any(len(variants[name]["scores"]) > 1 for name in palette):
+        return None
+    caption = (
+        "The share of seeds that do better than each threshold. "
+        "A curve that lies wholly above another is better however the seeds are averaged."
+    )
+    caption += _only_leading(len(palette), len(variants))
+    scores = {name: variants[name]["scores"] for name in palette}
+    return Plot(
+        "profile", "Performance profile", caption, partial(_profile, scores, scale, palette)
+    )
+
+
+def _profile(scores: Mapping[str, list[float]], scale: Scale, palette: Mapping[str, str]) -> Figure:
+    figure, [axes] = panels(1, 2.2)
+    worst, best = min(map(min, scores.values())), max(map(max, scores.values()))
+    lines: dict[str, Artist] = {}
+    for name, own in scores.items():
+        thresholds = scale([worst, *sorted(own), best])
+        shares = [*np.linspace(1, 0, len(own) + 1), 0]
+        [lines[name]] = axes.step(thresholds, shares, where="post", color=palette[name])
+    axes.set_ylabel(f"Share of seeds {'below' if scale.cost else 'above'}")
+    add_legend(figure, lines | scale.apply(axes, "x", f"Threshold of {scale.measure}"))
+    return figure

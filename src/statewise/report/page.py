@@ -1,0 +1,128 @@
+"""Writes report.html, and beside it the figures and tables as files for a paper."""
+
+import base64
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from statewise.errors import UserError
+from statewise.files import atomic, read_text, slug
+from statewise.report import canvas, formats, listings, tables
+from statewise.report.figures import curves_plot, profile_plot, scores_plot
+from statewise.report.naming import unique
+from statewise.report.sections import Contents, Section, gather
+from statewise.report.text import count, printable
+from statewise.report.tuning import parameters_plot
+
+PAGE, FILES, INDEX = "report.html", "report", ".files"
+MAX_FIGURES = 12
+MAX_ROWS = 2000
+# From the most to the least wanted, for a report that has no room for all.
+PLOTS = (scores_plot, curves_plot, parameters_plot, profile_plot)
+
+Figures = dict[Section, list[dict[str, str]]]
+
+
+def write_report(folders: Sequence[Path], destination: Path) -> Path:
+    """Report on the runs below `folders`, in `destination`, and return the page's path."""
+    return publish(gather(folders), folders, destination)
+
+
+def is_report(page: Path) -> bool:
+    """Whether statewise wrote this file, and so may replace it."""
+    with page.open("rb") as file:
+        return b'<meta name="generator" content="statewise' in file.read(1024)
+
+
+def publish(contents: Contents, folders: Sequence[Path], destination: Path) -> Path:
+    sections = contents.sections
+    figures, outputs, left_out = _draw(sections)
+    for name, table in listings.paper_tables(sections).items():
+        if table.rows:
+            outputs[f"{name}.csv"] = formats.to_csv(table).encode()
+            outputs[f"{name}.md"] = formats.to_markdown(table).encode()
+            outputs[f"{name}.tex"] = formats.to_latex(table).encode()
+    runs = listings.over(sections, listings.run_table)
+    trials = listings.over(sections, listings.trial_table)
+    for name, table in {"runs": runs, "trials": trials}.items():
+        if table.rows:
+            outputs[f"{name}.csv"] = formats.to_csv(table).encode()
+
+    statuses = [row["Status"] for row in runs.rows]
+    page = _template().render(
+        contents=contents,
+        figures=figures,
+        figures_left_out=left_out,
+        tally={status: statuses.count(status) for status in dict.fromkeys(statuses)},
+        failed=_without_score(runs, "failed"),
+        unfinished=_without_score(runs, "interrupted"),
+        report_command=shlex.join(["statewise", "report", *(str(f.resolve()) for f in folders)]),
+        files=sorted(outputs),
+    )
+    _replace_files(destination / FILES, outputs)
+    with atomic(destination / PAGE, durable=False) as file:
+        file.write(page.encode())
+    return destination / PAGE
+
+
+def _without_score(runs: tables.Table, status: str) -> tables.Table:
+    dropped = ("Status", "Command")
+    rows = [row for row in runs.rows if row["Status"] == status]
+    return tables.Table([{k: cell for k, cell in row.items() if k not in dropped} for row in rows])
+
+
+def _draw(sections: Sequence[Section]) -> tuple[Figures, dict[str, bytes], bool]:
+    """Each section's figures for the page, their files, and whether any were left out."""
+    figures: Figures = {section: [] for section in sections}
+    outputs = {}
+    prefixes = [slug(name) + "-" for name in unique(slug(s.title).lower() for s in sections)]
+    with canvas.styled():
+        for make in PLOTS:
+            for section, prefix in zip(sections, prefixes, strict=True):
+                if not (plot := make(section)):
+                    continue
+                if sum(map(len, figures.values())) == MAX_FIGURES:
+                    return figures, outputs, True
+                stem = prefix * (len(sections) > 1) + plot.name
+                images = canvas.render(plot.draw())
+                outputs |= {f"{stem}.{suffix}": data for suffix, data in images.items()}
+                png = base64.b64encode(images["png"]).decode()
+                figures[section].append(
+                    {"title": plot.title, "caption": plot.caption, "stem": stem, "png": png}
+                )
+    return figures, outputs, False
+
+
+def _replace_files(folder: Path, outputs: dict[str, bytes]) -> None:
+    """Write `outputs`, and remove what only an earlier report wrote. Other files stay."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(UserError):
+        stale = set(read_text(folder / INDEX).splitlines()) - set(outputs)
+        for path in folder.iterdir():
+            if path.name in stale:
+                path.unlink()
+    for name, data in (outputs | {INDEX: "\n".join(outputs).encode()}).items():
+        with atomic(folder / name, durable=False) as file:
+            file.write(data)
+
+
+def _template() -> Any:
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"printable": printable, "counted": count}
+    environment.globals |= {
+        "tables": tables,
+        "listings": listings,
+        "version": version("statewise"),
+        "FILES": FILES,
+        "MAX_ROWS": MAX_ROWS,
+        "MAX_FIGURES": MAX_FIGURES,
+    }
+    return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))

@@ -1,0 +1,130 @@
+"""Results in the terminal. Importing this loads neither SciPy nor matplotlib."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean, median, stdev
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from statewise.report.naming import by_environment, by_setting
+from statewise.report.records import CAR_BEST_RETURN, CAR_OPTIMUM, Run, distinct, read_runs
+from statewise.report.tables import Number, Row, Table, legend, pair_table, variant_table
+from statewise.report.text import count, decimals_for, printable
+from statewise.runs.folder import RunFolder
+
+MAX_ROWS = 20
+MAX_ERRORS = 3
+MAX_COMPARISONS = 8
+
+
+def print_comparison(comparison: Mapping[str, Any]) -> None:
+    """The tables and the verdict of `comparison.compare`, after those of each environment."""
+    for environment, part in comparison.get("environments", {}).items():
+        _say(f"On {environment}", "bold")
+        _show(variant_table(part), "variant")
+        _say(part["verdict"])
+        _say("")
+    if "environments" in comparison:
+        _say("Over all environments", "bold")
+    if any(variant["scores"] for variant in comparison["variants"].values()):
+        _show(variant_table(comparison), "variant")
+        _say(legend(comparison), "dim")
+    if len(comparison["pairs"]) > 1:
+        _say("")
+        _show(pair_table(comparison), "pair")
+    for note in comparison["notes"]:
+        _say(note, "yellow")
+    _say("")
+    _say(f"Verdict: {comparison['verdict']}", "bold")
+
+
+def print_overview(
+    comparisons: Mapping[str, Mapping[str, Any]], unreadable: Mapping[Path, str], page: Path
+) -> None:
+    """What a report found, by the title of each comparison, and where the report is."""
+    for title in list(comparisons)[:MAX_COMPARISONS]:
+        _say(title, "bold underline")
+        print_comparison(comparisons[title])
+        _say("")
+    _say_hidden(len(comparisons) - MAX_COMPARISONS, "comparison")
+    _say_unreadable(unreadable)
+    Console().print(Text(f"Report: {printable(str(page))}"), soft_wrap=True)
+
+
+def print_runs(runs: Sequence[RunFolder]) -> None:
+    """A row for each setting, from the best down on each environment, and the first errors."""
+    readable, unreadable = read_runs(runs)
+    environments = by_environment(distinct(readable))
+    failures = []
+    rows: list[Row] = []
+    for environment, members in environments.items():
+        settings = by_setting(members)
+        ranking = sorted(settings, key=lambda name: _rank(settings[name]))
+        shown = ranking[: max(MAX_ROWS // len(environments), 2)]
+        place: Row = {"Environment": environment} if len(environments) > 1 else {}
+        rows += [place | {"Setting": name} | _outcome(settings[name]) for name in shown]
+        failures += [
+            (f"{environment} {name}" if place else name, failed)
+            for name, seeds in settings.items()
+            if (failed := [run for run in seeds if run.status == "failed"])
+        ]
+    _show(Table(rows), "setting", total=len({run.setting for run in readable}))
+    if any("Median cost" in row for row in rows):
+        _say(f"The optimum cost is {CAR_OPTIMUM}.", "dim")
+    for name, failed in failures[:MAX_ERRORS]:
+        _say(f"{count(len(failed), 'seed')} of {name} failed: {failed[0].error}", "red")
+    if len(failures) > MAX_ERRORS:
+        _say(f"Seeds failed in {count(len(failures) - MAX_ERRORS, 'more setting')}.", "red")
+    _say_unreadable(unreadable)
+
+
+def _scores(runs: Sequence[Run]) -> list[float]:
+    return [run.score for run in runs if run.score is not None]
+
+
+def _rank(runs: Sequence[Run]) -> tuple[bool, float]:
+    scores = _scores(runs)
+    return not scores, -fmean(scores or [0])
+
+
+def _outcome(runs: Sequence[Run]) -> Row:
+    row: Row = {"Seeds": len(runs)}
+    if scores := _scores(runs):
+        spread = stdev(scores) if len(scores) > 1 else None
+        decimals = max(decimals_for(scores, []), 2)
+        row |= {"Mean score": Number(fmean(scores), decimals), "SD": Number(spread, decimals)}
+        if runs[0].on_car:
+            row["Median cost"] = Number(CAR_BEST_RETURN - median(scores), 2)
+    statuses = [run.status for run in runs if run.status != "finished"]
+    row["Not scored"] = ", ".join(f"{statuses.count(s)} {s}" for s in sorted(set(statuses)))
+    return row
+
+
+def _say(line: str, style: str = "") -> None:
+    Console().print(Text(printable(line), style))
+
+
+def _show(table: Table, noun: str, total: int = 0) -> None:
+    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for title, numeric in table.columns.items():
+        shown.add_column(title, justify="right" if numeric else "left", overflow="fold")
+    for row in table.text(MAX_ROWS):
+        shown.add_row(*map(Text, row))
+    if table.rows:
+        Console().print(shown)
+    _say_hidden(max(total, len(table.rows)) - shown.row_count, noun)
+
+
+def _say_hidden(hidden: int, noun: str) -> None:
+    if hidden > 0:
+        _say(f"The report has {count(hidden, f'more {noun}')}.", "dim")
+
+
+def _say_unreadable(unreadable: Mapping[Path, str]) -> None:
+    for path, problem in list(unreadable.items())[:MAX_ERRORS]:
+        _say(f"Unreadable: {problem if str(path) in problem else f'{path}: {problem}'}", "red")
+    _say_hidden(len(unreadable) - MAX_ERRORS, "unreadable file")
