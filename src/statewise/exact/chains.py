@@ -55,6 +55,7 @@ def solve(
         limit[states] = stationary = inverse(uniform, trans=0)
         gain[states] = stationary @ reward[states]
         values[states] = inverse(reward[states] - gain[states], trans=1)
+        values[states] -= stationary @ values[states]
         _check_solvable(np.abs(inverse(np.cos(states), trans=1)), states, "mixes")
     if len(states := np.flatnonzero(transient)):
         inverse = _inverse(_block(chain, states))
