@@ -96,6 +96,7 @@ class Env(Section):
     target: str | None = Field(None, alias="_target_")  # A TensorEnv; without one, Gymnasium's id.
     id: str | None = None
     file: str | None = None
+    digest: str | None = None  # Of the file, so that a changed file is a changed setting.
     kwargs: dict[str, JsonValue] = {}
     wrappers: list[str | dict[str, JsonValue]] = []
     score_range: tuple[Real, Real] | None = None
@@ -238,7 +239,7 @@ class Eval(Section):
 
 
 class Checkpoint(Section):
-    seconds: NonNegative
+    seconds: NonNegative | None
 
 
 class Wandb(Section):

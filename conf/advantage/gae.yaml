@@ -1,0 +1,2 @@
+name: gae
+lambda: 0.95

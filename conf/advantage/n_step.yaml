@@ -1,0 +1,2 @@
+name: n_step
+n: 5

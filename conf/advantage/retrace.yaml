@@ -1,0 +1,3 @@
+name: retrace
+lambda: 1.0
+cap: false

@@ -1,0 +1,4 @@
+name: vtrace
+lambda: 1.0
+rho_bar: 1.0
+c_bar: 1.0

@@ -1,0 +1,9 @@
+# @package _global_
+env:
+  _target_: statewise.exact.environments.Lqr
+  file: null
+  kwargs: {horizon: 100}
+  score_range: null
+gamma: 0.95
+policy: {depth: 0}
+eval: {episodes: 256}

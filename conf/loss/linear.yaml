@@ -1,0 +1,2 @@
+# -A (pi - mu)
+_target_: statewise.objectives.linear

@@ -1,0 +1,41 @@
+# Later entries win. An environment picks its recipe, and the presets fill in what suits the pair.
+defaults:
+  - _self_
+  - advantage: retrace
+  - recipe: on_policy
+  - env: rocket_car
+  - loss: hinge
+  - optional preset/env: ${env}-${recipe}
+  - optional preset/loss: ${loss}-${recipe}
+  - optional preset/tuned: ${env}-${loss}-${recipe}
+
+seed: 0
+total_steps: 100_000
+generations: null
+
+gamma: 0.99
+criterion: discounted
+state_weighting: uniform
+entropy: {bonus: 0.0, temperature: 0.0}
+
+policy:
+  width: 64
+  depth: 2
+  activation: tanh
+  init: orthogonal
+  squash: none
+  sigma: {init: 1.0, min: null, max: null, log: true}
+critic: {width: 64, depth: 2, activation: tanh, init: orthogonal, weight: 1.0, gain_rate: 0.1}
+schedule: {lr: 1.0, margin: 1.0}
+
+eval: {every: null, episodes: 16, max_steps: 10_000, seed: 0, labels: false}
+
+device: cpu
+backend: auto
+workers: null
+output_dir: null
+checkpoint: {seconds: null}
+wandb:
+  mode: ${oc.env:WANDB_MODE,offline}
+  project: ${oc.env:WANDB_PROJECT,statewise}
+  entity: ${oc.env:WANDB_ENTITY,null}

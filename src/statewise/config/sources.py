@@ -1,0 +1,53 @@
+"""Where the YAML is: the bundled configs, and clean copies of the user's."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from statewise.errors import UserError
+from statewise.files import read_text, read_yaml
+
+GROUPS = ("env", "loss", "advantage", "recipe", "experiment")
+
+
+def bundled(name: str) -> Path:
+    """`conf` or `sweeps`: inside the installed package, or at the root of a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / name if (package / name).is_dir() else package.parents[1] / name
+
+
+def options(group: str, roots: Sequence[Path]) -> list[str]:
+    return sorted({file.stem for root in roots for file in _yaml_files(root / group)})
+
+
+def _yaml_files(folder: Path) -> Iterator[Path]:
+    return (file for file in sorted(folder.glob("*")) if file.suffix in (".yaml", ".yml"))
+
+
+def stage_folder(config_dir: Path, staging: Path) -> None:
+    """Copy a --config-dir's groups, refusing any file that Hydra would silently ignore."""
+    if not config_dir.is_dir():
+        raise UserError(f"--config-dir {config_dir} is not a folder.")
+    if config_dir.resolve() == bundled("conf"):
+        return
+    for group in (*GROUPS, "preset/env", "preset/loss", "preset/tuned"):
+        for file in _yaml_files(config_dir / group):
+            if file.stem in options(group, [bundled("conf"), staging]):
+                raise UserError(
+                    f"{file} has the name of an existing {group}, '{file.stem}', "
+                    "so it would be ignored. Rename it."
+                )
+            stage_file(file, group, file.stem, staging)
+
+
+def stage_file(file: Path, group: str, name: str, staging: Path) -> None:
+    """Hydra's own reader has no limits, and misses the header behind a byte order mark."""
+    content = read_yaml(file)
+    if not isinstance(content, dict):
+        raise UserError(f"{file} should hold `key: value` lines.")
+    text = read_text(file)
+    whole_config = group not in ("env", "loss", "advantage") or group in content
+    if whole_config and not re.search(r"^\s*#\s*@package", text, re.MULTILINE):
+        text = f"# @package _global_\n{text}"
+    (staging / group).mkdir(parents=True, exist_ok=True)
+    (staging / group / f"{name}.yaml").write_text(text, encoding="utf-8")
