@@ -1,5 +1,7 @@
 """Run folders and studies with chosen scores, written without training."""
 
+from copy import copy
+
 import numpy as np
 
 from statewise.files import to_yaml, write_record
@@ -30,7 +32,7 @@ def nested(flat):
         branch = tree
         for parent in parents:
             branch = branch.setdefault(parent, {})
-        branch[leaf] = value
+        branch[leaf] = copy(value)
     return tree
 
 
@@ -71,7 +73,9 @@ def write_command(path, *arguments):
     write_record(path / "command.json", {"argv": ["statewise", *arguments]}, durable=False)
 
 
-def write_study(path, variants, name="margin", finished=True, trials=6, environments=({},)):
+def write_study(
+    path, variants, name="margin", finished=True, trials=6, environments=({},), **options
+):
     """A study whose variants, each with a tuned margin, have these confirming scores."""
     rng = np.random.default_rng(0)
     states = ["complete", "pruned", "complete", "failed", "pruned", "pruned"]
@@ -90,6 +94,7 @@ def write_study(path, variants, name="margin", finished=True, trials=6, environm
                     [score if state == "complete" else state] * 2,
                     environment | params,
                     labels=labels | {"phase": "tune", "trial": number},
+                    **options,
                 )
         for place, environment in enumerate(environments):
             groups[variant] += write_seeds(
@@ -98,6 +103,7 @@ def write_study(path, variants, name="margin", finished=True, trials=6, environm
                 environment | tried[0]["params"],
                 first_seed=100,
                 labels=labels | {"phase": "confirm", "trial": 0},
+                **options,
             )
         searches[variant] = {
             "params": tried[0]["params"],

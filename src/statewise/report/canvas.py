@@ -25,6 +25,9 @@ INK, MUTED = "#1f2933", "#7b8794"
 # Okabe and Ito's colours, which colour-blind readers can tell apart, with a darker yellow.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c00")
 
+# Where ticks fall within a decade, on an axis whose ends differ by more than each factor.
+LOG_TICKS: dict[int, list[float]] = {300: [1], 30: [1, 3], 8: [1, 2, 5], 3: [1, 1.5, 2, 3, 4, 5, 7]}
+
 STYLE = {
     "text.parse_math": False,  # A name with dollar signs is text.
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
@@ -90,9 +93,9 @@ def add_legend(figure: Figure, entries: Mapping[str, Artist]) -> None:
 def log_ticks(axis: Axis) -> None:
     """Plain numbers along a logarithmic axis, at a density that suits its span."""
     low, high = sorted(axis.get_view_interval())
-    steps = (1,) if high / low > 300 else (1, 3) if high / low > 30 else (1, 2, 5)
+    rungs = next((rungs for span, rungs in LOG_TICKS.items() if high / low > span), None)
     even = MaxNLocator(5, steps=[1, 2, 5, 10])
-    axis.set_major_locator(even if high / low < 10 else LogLocator(subs=steps, numticks=6))
+    axis.set_major_locator(LogLocator(subs=rungs, numticks=9) if rungs else even)
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
 

@@ -153,7 +153,8 @@ def _mean(outcomes: Sequence[Outcome]) -> Outcome:
 
 
 def _summarise(groups: Groups, outcomes: Outcomes, measure: str) -> dict[str, Any]:
-    variants, samples = {}, {}
+    variants: dict[str, dict[str, Any]] = {}
+    samples = {}
     for name, by_seed in outcomes.items():
         seeds = sorted(seed for seed, outcome in by_seed.items() if outcome.score is not None)
         scores: list[Any] = [by_seed[seed].score for seed in seeds]

@@ -153,7 +153,7 @@ def _scores(variants: Mapping[str, Any], scale: Scale, palette: Mapping[str, str
         heights = row + np.linspace(-0.18, 0.18, len(scores) + 2)[1:-1]
         failed = np.isin(variant["seeds"], variant["failed_seeds"])
         size = 3.2 if len(scores) <= 100 else 1.2
-        dots = {"color": colour, "linestyle": "", "alpha": 0.8}
+        dots: dict[str, Any] = {"color": colour, "linestyle": "", "alpha": 0.8}
         axes.plot(scores[~failed], heights[~failed], marker="o", ms=size, mew=0, **dots)
         axes.plot(scores[failed], heights[failed], marker="x", ms=4.5, mew=1, **dots)
         if variant["interval"]:

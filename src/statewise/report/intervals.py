@@ -15,7 +15,7 @@ TRIM = 0.25
 RESAMPLES = 2000
 SEEDS_FOR_INTERVAL = 3
 SEEDS_FOR_VERDICT = 4
-SEEDS_THAT_SPAN = 8  # So many scores lie on both sides of the true IQM 99 times in 100.
+SEEDS_THAT_SPAN = 8  # The range of so many scores holds the true median 99 times in 100.
 
 Interval = list[float]
 
@@ -37,10 +37,7 @@ class Sample:
     def interval(self) -> Interval | None:
         if self.size < SEEDS_FOR_INTERVAL:
             return None
-        interval = _stretched(self.iqm, self.errors, self.size, ALPHA)
-        if self.size >= SEEDS_THAT_SPAN:
-            return np.clip(interval, self.scores[0], self.scores[-1]).tolist()
-        return interval
+        return _percentiles(self.iqm, self.errors, self.size, ALPHA)
 
 
 def _iqm(scores: np.ndarray) -> np.ndarray:
@@ -51,7 +48,13 @@ def _iqm(scores: np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=8)
 def _resamples(size: int) -> np.ndarray:
-    return np.random.default_rng(0).integers(size, size=(RESAMPLES, size), dtype=np.int32)
+    """Positions in the sorted scores [RESAMPLES, size], the first and last twice as likely.
+
+    A few seeds understate the tails, so a plain bootstrap is too narrow, most of all when seeds
+    either succeed or collapse. Counting both extremes twice stands in for the unseen tails.
+    """
+    positions = np.random.default_rng(0).integers(-1, size + 1, (RESAMPLES, size), np.int32)
+    return positions.clip(0, size - 1)
 
 
 @cache
@@ -61,15 +64,15 @@ def _z(alpha: float) -> float:
 
 @cache
 def _stretch(size: int, alpha: float) -> float:
-    return float(stats.t.isf(alpha / 2, size - 1)) / _z(ALPHA) * math.sqrt(size / (size - 1))
+    """The factor that takes a 95% percentile interval to the level 1 - alpha, by Student's t.
 
-
-def _stretched(estimate: float, errors: np.ndarray, size: int, alpha: float) -> Interval:
-    """The 95% percentile interval, stretched about the estimate to the level 1 - alpha.
-
-    The bootstrap takes the sample's spread for the truth, so at few seeds it is too narrow.
-    The stretch is the factor by which Student's interval exceeds it for a normal mean.
+    Resamples cannot leave the scores' range, which very few seeds need even at 95%.
     """
+    at_95 = stats.t.isf(ALPHA / 2, size - 1) if size >= SEEDS_THAT_SPAN else _z(ALPHA)
+    return float(stats.t.isf(alpha / 2, size - 1) / at_95)
+
+
+def _percentiles(estimate: float, errors: np.ndarray, size: int, alpha: float) -> Interval:
     low, high = np.quantile(errors, [ALPHA / 2, 1 - ALPHA / 2]) * _stretch(size, alpha)
     return [estimate + min(float(low), 0), estimate + max(float(high), 0)]
 
@@ -80,7 +83,7 @@ def difference(first: Sample, second: Sample, alpha: float) -> tuple[float, Inte
     if size < SEEDS_FOR_INTERVAL:
         return estimate, None
     # Samples of one size share their resamples; reversing one side makes them independent.
-    return estimate, _stretched(estimate, first.errors - second.errors[::-1], size, alpha)
+    return estimate, _percentiles(estimate, first.errors - second.errors[::-1], size, alpha)
 
 
 def improvement(first: Sample, second: Sample, alpha: float) -> tuple[float, Interval | None]:

@@ -20,9 +20,10 @@ def winner_table(section: Section) -> Table:
         states = [trial.state for trial in search.trials]
         tally = ", ".join(f"{states.count(state)} {state}" for state in sorted(set(states)))
         for key, span in search.space.items():
-            value = value_text(search.params[key]) if key in (search.params or {}) else ""
-            rows.append({"Variant": name, "Key": key, "Chosen": value, "Range": span.text})
-            rows[-1]["Trials"] = tally
+            value = value_text((search.params or {}).get(key, ""))
+            rows.append(
+                {"Variant": name, "Key": key, "Chosen": value, "Range": span.text, "Trials": tally}
+            )
         if not search.space and states:
             rows.append({"Variant": name, "Trials": tally})
     return Table(rows)

@@ -80,7 +80,7 @@ def _without_score(runs: tables.Table, status: str) -> tables.Table:
 def _draw(sections: Sequence[Section]) -> tuple[Figures, dict[str, bytes], bool]:
     """Each section's figures for the page, their files, and whether any were left out."""
     figures: Figures = {section: [] for section in sections}
-    outputs = {}
+    outputs: dict[str, bytes] = {}
     prefixes = [slug(name) + "-" for name in unique(slug(s.title).lower() for s in sections)]
     with canvas.styled():
         for make in PLOTS:

@@ -50,7 +50,7 @@ def parameters_plot(section: Section) -> Plot | None:
         draw = partial(_trials, found[:MAX_PANELS], scale, colours(section))
         caption = (
             "Each mark is a trial, scored on the tuning seeds, which the verdict does not use. "
-            "A pruned trial has the score at which it was stopped."
+            "A pruned trial has its score when it was stopped; a failed one has the worst."
         )
     else:
         found = _setting_panels(section)
@@ -126,7 +126,7 @@ def _positions(axes: Axes, panel: Panel) -> np.ndarray:
 def _finish(axes: Axes, scale: Scale) -> dict[str, Artist]:
     if axes.get_xscale() == "log":
         log_ticks(axes.xaxis)
-    return scale.apply(axes, "y")
+    return scale.apply(axes, "y", scale.measure.capitalize())
 
 
 def _trials(found: Sequence[Panel], scale: Scale, palette: Mapping[str, str]) -> Figure:
