@@ -26,11 +26,12 @@ from statewise.config.overrides import Assignment, parse
 from statewise.config.sources import GROUPS, bundled, options, stage_file, stage_folder
 from statewise.errors import UserError, nearest
 from statewise.files import flatten, read_yaml
-from statewise.spec import Spec
+from statewise.spec import OPERATIONAL, Spec
 
 Tree = dict[str, Any]
 BUDGETS = {"total_steps": "generations", "generations": "total_steps"}
-OPEN_SECTIONS = ("env.kwargs.", "labels.")
+OPEN_SECTIONS = ("env.kwargs.",)
+WHOLE_CONFIG = {"env", "loss", "advantage", "recipe", "rollout", "critic", "backend"}
 
 
 def config_loader(config_dirs: Iterable[Path]) -> ConfigLoaderImpl:
@@ -91,13 +92,12 @@ class Composer:
 
     def _compose(self, choices: dict[str, str]) -> Tree:
         experiment = choices.get("experiment", "")
-        if experiment.endswith((".yaml", ".yml")) and Path(experiment).parent.is_dir():
+        if experiment.endswith((".yaml", ".yml")):
             saved = read_yaml(Path(experiment))
-            if isinstance(saved, dict) and "defaults" not in saved and "recipe" in saved:
+            if isinstance(saved, dict) and saved.keys() >= WHOLE_CONFIG:
                 if groups := sorted(choices.keys() - {"experiment"}):
                     raise UserError(f"{experiment} is a whole config: its {groups[0]} is fixed.")
-                if isinstance(saved.get("loss"), dict):
-                    return saved
+                return saved | {key: self._base({}).get(key, {}) for key in OPERATIONAL}
             choices["experiment"] = hashlib.sha256(experiment.encode()).hexdigest()
             stage_file(Path(experiment), "experiment", choices["experiment"], self._staging)
         for group, choice in choices.items():

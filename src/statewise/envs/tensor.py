@@ -5,6 +5,8 @@ from collections.abc import Callable
 from gymnasium import Space
 from torch import Tensor, nn
 
+from statewise.errors import UserError
+
 # Raw observations [n, ...] -> probabilities [n, actions] if discrete, or else mean actions.
 PolicyFunction = Callable[[Tensor], Tensor]
 
@@ -37,6 +39,11 @@ class TensorEnv(nn.Module):
     def evaluation_noise(self) -> Tensor | None:
         """Optional: noise [episodes, reset_noise] for a fixed set of evaluation starts."""
         return None
+
+    def check(self, criterion: str, gamma: float) -> None:
+        """Optional: raise UserError if this criterion has no meaning here."""
+        if criterion == "average" and self.terminates:
+            raise UserError("criterion=average is for endless tasks, and this one can terminate.")
 
     def exact_metrics(
         self, policy: PolicyFunction, criterion: str, gamma: float, temperature: float

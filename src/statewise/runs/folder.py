@@ -41,6 +41,20 @@ class RunFolder:
     def result(self) -> dict[str, Any]:
         return read_record(self.path / RESULT)
 
+    def has_reached(self, generation: int) -> bool:
+        """Whether there is nothing left to do up to here: it was scored, or it has ended."""
+        result = self.result()
+        return result["status"] != "interrupted" or str(generation) in result.get("scores", {})
+
+    def last_generation(self) -> int:
+        """How far metrics.csv has got, from its last few lines alone."""
+        try:
+            with (self.path / METRICS).open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+                return int(file.read().split(b"\n")[-2].split(b",")[0])
+        except (OSError, ValueError, IndexError):
+            return 0
+
     def metrics_text(self) -> str:
         """metrics.csv without a torn last line, or "" before the first generation."""
         path = self.path / METRICS

@@ -1,10 +1,27 @@
-"""A run that a command asks for."""
+"""What a command asks for, and the pieces that it is carried out in."""
 
 from typing import NamedTuple
 
+from statewise.runs.folder import RunFolder
 from statewise.spec import Spec
 
 
 class Job(NamedTuple):
+    """One run."""
+
     spec: Spec
-    overrides: tuple[str, ...]  # What `statewise train` needs to repeat this one run.
+    overrides: tuple[str, ...]  # What `statewise train` needs to repeat it.
+
+
+class Task(NamedTuple):
+    """One population, to be trained up to a generation."""
+
+    runs: tuple[RunFolder, ...]
+    until: int
+    device: str = "cpu"
+    memory: int = 0  # Bytes and work for each member, as estimated.
+    work: float = 0.0
+
+    def split(self, parts: int) -> list["Task"]:
+        edges = [len(self.runs) * index // parts for index in range(parts + 1)]
+        return [self._replace(runs=self.runs[a:b]) for a, b in zip(edges, edges[1:], strict=False)]

@@ -1,0 +1,1 @@
+"""Hydra imports this package in every Hydra program, so it must stay light."""

@@ -1,0 +1,142 @@
+"""Perceptrons in Numba over BLAS, one member at a time. The derivatives are written by hand."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from statewise.backends.scalars import ONE, ZERO, pick
+
+f32 = np.float32
+Floats = np.ndarray[Any, np.dtype[np.float32]]
+Ints = np.ndarray[Any, np.dtype[np.int64]]
+
+CHUNK = 128  # Samples that `predict` takes through all layers at once, to stay in cache.
+_OPTIONS = {"cache": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+# A minimax fit of tanh(x) / x as a ratio of quartics in x^2, within 3e-8 of it for |x| <= 9.
+_P1, _P2, _P3, _P4 = f32([0.133839804, 0.00349899624, 2.06612655e-05, 1.34198263e-08])
+_Q1, _Q2, _Q3, _Q4 = f32([0.467173019, 0.025890207, 0.000329103865, 7.80473109e-07])
+
+
+@njit(inline="always", **_OPTIONS)
+def _tanh(x: Any) -> Any:
+    """Unlike the C library's, this one vectorises."""
+    x = pick(x > f32(9), f32(9), pick(x < f32(-9), f32(-9), x))
+    z = x * x
+    above = ONE + z * (_P1 + z * (_P2 + z * (_P3 + z * _P4)))
+    below = ONE + z * (_Q1 + z * (_Q2 + z * (_Q3 + z * _Q4)))
+    return x * above / below
+
+
+@njit(inline="always", **_OPTIONS)
+def _layer(flat: Floats, start: int, inputs: int, outputs: int) -> tuple[Floats, Floats]:
+    bias = start + inputs * outputs
+    return flat[start:bias].reshape(inputs, outputs), flat[bias : bias + outputs]
+
+
+@njit(**_OPTIONS)
+def _forward_member(
+    flat: Floats, start: int, sizes: Ints, tanh: bool, x: Floats, hidden: Floats, out: Floats
+) -> None:
+    samples, depth = len(x), len(sizes) - 2
+    for layer in range(depth + 1):
+        matrix, bias = _layer(flat, start, sizes[layer], sizes[layer + 1])
+        start += matrix.size + bias.size
+        y = out if layer == depth else hidden[layer][:samples]
+        np.dot(x, matrix, y)
+        if layer == depth:
+            for i in range(samples):
+                for j in range(len(bias)):
+                    y[i, j] += bias[j]
+        elif tanh:
+            for i in range(samples):
+                for j in range(len(bias)):
+                    y[i, j] = _tanh(y[i, j] + bias[j])
+        else:
+            for i in range(samples):
+                for j in range(len(bias)):
+                    total = y[i, j] + bias[j]
+                    y[i, j] = pick(total < ZERO, ZERO, total)
+        x = y
+
+
+@njit("(f4[:, ::1], i8, i8[::1], b1, f4[:, :, ::1], f4[:, :, ::1])", **_OPTIONS)
+def predict(
+    parameters: Floats, start: int, sizes: Ints, tanh: bool, x: Floats, scratch: Floats
+) -> Floats:
+    out = np.empty((x.shape[0], x.shape[1], sizes[-1]), f32)
+    for m in range(len(x)):
+        for first in range(0, x.shape[1], CHUNK):
+            rows = slice(first, first + CHUNK)
+            _forward_member(parameters[m], start, sizes, tanh, x[m][rows], scratch, out[m][rows])
+    return out
+
+
+@njit("(f4[:, ::1], i8, i8[::1], b1, f4[:, :, ::1], f4[:, :, :, ::1])", **_OPTIONS)
+def forward(
+    parameters: Floats, start: int, sizes: Ints, tanh: bool, x: Floats, hidden: Floats
+) -> Floats:
+    """`hidden` [members, layers, at least samples, width] receives the activations."""
+    out = np.empty((x.shape[0], x.shape[1], sizes[-1]), f32)
+    for m in range(len(x)):
+        _forward_member(parameters[m], start, sizes, tanh, x[m], hidden[m], out[m])
+    return out
+
+
+@njit(
+    "(f4[:, ::1], i8, i8[::1], b1, f4[:, :, ::1], f4[:, :, :, ::1], f4[:, :, ::1], "
+    "f4[:, :, ::1], f4[:, ::1], b1)",
+    **_OPTIONS,
+)
+def backward(
+    parameters: Floats,
+    end: int,
+    sizes: Ints,
+    tanh: bool,
+    x: Floats,
+    hidden: Floats,
+    d_out: Floats,
+    scratch: Floats,
+    gradients: Floats,
+    to_inputs: bool,
+) -> Floats:
+    """Fill `gradients`, or if `to_inputs` return the gradient of `x` instead."""
+    members, samples, features = x.shape
+    d_x = np.empty((members if to_inputs else 0, samples, features), f32)
+    for m in range(members):
+        delta, start = d_out[m], end
+        for layer in range(len(sizes) - 2, -1, -1):
+            inputs, outputs = sizes[layer], sizes[layer + 1]
+            start -= (inputs + 1) * outputs
+            below = hidden[m, layer - 1][:samples] if layer else x[m]
+            if not to_inputs:
+                d_matrix, d_bias = _layer(gradients[m], start, inputs, outputs)
+                np.dot(below.T, delta, d_matrix)
+                d_bias[:] = 0
+                for i in range(samples):
+                    for j in range(outputs):
+                        d_bias[j] += delta[i, j]
+            if not layer and not to_inputs:
+                break
+            d_below = scratch[layer % 2][:samples] if layer else d_x[m]
+            np.dot(delta, _layer(parameters[m], start, inputs, outputs)[0].T, d_below)
+            delta, slope, active = d_below, d_below.reshape(-1), below.reshape(-1)
+            if layer and tanh:
+                for k in range(len(slope)):
+                    slope[k] *= ONE - active[k] * active[k]
+            elif layer:
+                for k in range(len(slope)):
+                    slope[k] = pick(active[k] <= ZERO, ZERO, slope[k])
+    return d_x
+
+
+@njit("(f4[:, :, ::1], i8[:, :])", **_OPTIONS)
+def take(array: Floats, indices: Ints) -> Floats:
+    out = np.empty((indices.shape[0], indices.shape[1], array.shape[2]), f32)
+    for m in range(len(out)):
+        for i in range(out.shape[1]):
+            source = np.uint64(indices[m, i])
+            for j in range(out.shape[2]):
+                out[m, i, j] = array[m, source, j]
+    return out

@@ -1,0 +1,43 @@
+"""The flags and overrides that `train` and `sweep` share."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from statewise.errors import UserError, nearest
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str = "") -> None:
+        super().__init__(f"statewise {command}", description=description, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments: "):
+            flag = message.split()[2].partition("=")[0]
+            flags = [name for action in self._actions for name in action.option_strings]
+            raise UserError(f"Unknown option '{flag}'. {nearest(flag, flags)}")
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+    def add_overrides(self) -> None:
+        self.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+        self.add_argument(
+            "--config-dir",
+            "-cd",
+            action="append",
+            type=Path,
+            default=[],
+            metavar="DIR",
+            help="a folder with your own loss/, env/ or experiment/ files",
+        )
+        self.add_argument(
+            "--dry-run",
+            action="store_true",
+            help="print runs, populations and memory; train nothing",
+        )
+
+
+def split_hydra(overrides: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The overrides of the runs, and those of Hydra itself."""
+    hydra = [line for line in overrides if line.lstrip("+~").startswith(("hydra.", "hydra/"))]
+    return [line for line in overrides if line not in hydra], hydra

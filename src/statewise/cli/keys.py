@@ -1,0 +1,45 @@
+"""What `--help` says about each group and key."""
+
+from statewise.config.sources import GROUPS, bundled, options
+
+KEYS = {
+    "seed": "one run is one seed; many are -m 'seed=range(16)'",
+    "total_steps, generations": "the budget; a larger one extends a run",
+    "output_dir": "default: a new folder in outputs/; the same one continues",
+    "loss.margin": "for the hinges, ppo and spo",
+    "loss.classifier, .advantage_as, .skip": "the form of a hinge",
+    "loss.polyak, .policy_lr_scale": "for dpg",
+    "env.id, .kwargs.*, .wrappers": "for env=gym and other Gymnasium environments",
+    "env.file": "for env=tabular and env=lqr",
+    "env.score_range": "[poor, good]: normalises scores over environments",
+    "gamma, criterion, state_weighting": "discounted|total|average; uniform|discounted",
+    "advantage.lambda, .cap, .rho_bar, .c_bar, .n": "the estimator's settings",
+    "entropy.bonus, .temperature": "in the loss; in the reward",
+    "rollout.envs, .steps": "the new trajectories of a generation",
+    "replay.size, .sample, .prefill": "trajectories kept, and replayed each generation",
+    "update.epochs, .minibatches, .recompute": "how a generation's data is reused",
+    "update.advantages, .target_kl": "raw|scaled|standardized; the KL stop",
+    "policy.width, .depth, .activation, .init": "relu|tanh; uniform|orthogonal",
+    "policy.squash, .sigma.init, .min, .max, .log": "for continuous actions",
+    "critic.width, .depth, .activation, .init": "as for the policy",
+    "critic.weight, .gain_rate": "of the value loss; of the average reward",
+    "optimizer.lr, .eps, .max_grad_norm": "Adam",
+    "schedule.lr, .margin": "the final value as a share of the first",
+    "normalize.observations, .rewards": "by running statistics",
+    "eval.every, .episodes, .max_steps, .seed": "greedy evaluation",
+    "eval.labels": "also log the share of right labels",
+    "wandb.mode, .project, .entity": "offline|online|disabled",
+    "device, backend, workers": "cpu|cuda; auto|torch; populations at once",
+    "checkpoint.seconds": "default: as often as 2% of the time allows",
+    "study.trials, .tune_seeds, .confirm_seeds": "for -m with interval(...)",
+}
+
+
+def overview() -> str:
+    lines = ["groups:"]
+    for group in GROUPS:
+        name = f"{'+' * (group == 'experiment')}{group}="
+        lines.append(f"  {name:13}{' '.join(options(group, [bundled('conf')]))}")
+    lines += ["", "keys (--cfg prints their values):"]
+    lines += [f"  {keys:46}{meaning}" for keys, meaning in KEYS.items()]
+    return "\n".join(lines)

@@ -1,0 +1,98 @@
+"""One command's training: its folder, its launcher, its display and its W&B mirror."""
+
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from statewise.files import write_record
+from statewise.runs.folder import RunFolder
+from statewise.runs.job import Job, Task
+from statewise.runs.mirror import Mirror
+from statewise.runs.output import claimed, prepare
+from statewise.runs.plan import Planner, stop_at
+from statewise.runs.pool import Watcher, run_here, run_pool
+from statewise.runs.progress import Display
+from statewise.runs.signals import STOP_SIGNALS, StopRequest
+from statewise.spec import Spec
+
+# Trains tasks elsewhere, given the output folder: a Hydra launcher.
+Launch = Callable[[Sequence[Task], Path, Watcher], None]
+
+
+class Campaign:
+    def __init__(
+        self, folder: Path, planner: Planner, launch: Launch | None, mirror: Mirror
+    ) -> None:
+        self.folder, self.planner, self.launch, self.mirror = folder, planner, launch, mirror
+        self.display, self.stop = Display(), StopRequest()
+        self._said: set[str] = set()
+
+    def record_command(self, argv: Sequence[str]) -> None:
+        write_record(self.folder / "command.json", {"argv": ["statewise", *argv]})
+
+    def train(
+        self, jobs: Mapping[RunFolder, Job], title: str, share: float = 1.0, retry: bool = False
+    ) -> None:
+        """Bring each run to this share of its budget. `retry` gives failed runs another go."""
+        for run, job in jobs.items():
+            for note in prepare(run, job, retry):
+                self.say(note)
+        todo = {run: job.spec for run, job in jobs.items()}
+        todo = {run: x for run, x in todo.items() if not run.has_reached(stop_at(x, share))}
+        known = {run: set(run.result().get("notes", [])) for run in todo}
+        tasks, workers = self.planner.plan(todo, share)
+        self.display.begin(title, tasks)
+        try:
+            if self.launch and tasks:
+                self.launch(tasks, self.folder, self)
+            elif self.planner.workers == 0:
+                run_here(tasks, self)
+            else:
+                run_pool(tasks, workers, self)
+        finally:
+            self.display.end()
+        for run, notes in known.items():
+            for note in set(run.result().get("notes", [])) - notes - self._said:
+                self._said.add(note)
+                self.say(f"{run.path.name}: {note}")
+        if self.stop():
+            raise KeyboardInterrupt
+        self.mirror.send([run for run in jobs if run not in todo])
+
+    def tick(self, active: Sequence[Task]) -> bool:
+        self.display.update(active)
+        self.mirror.follow([run for task in active for run in task.runs])
+        return self.stop()
+
+    def ended(self, task: Task) -> None:
+        self.display.update([task], force=True)
+        self.mirror.send(task.runs)
+
+    def say(self, message: str) -> None:
+        self.display.say(message)
+
+
+@contextmanager
+def campaign(settings: Spec, planner: Planner, launch: Launch | None) -> Iterator[Campaign]:
+    """`settings` is any run of the command: all have the same operational keys."""
+    with claimed(settings.output_dir) as folder:
+        mirror = Mirror(folder, settings.wandb)
+        started = Campaign(folder, planner, launch, mirror)
+        again = "Run the same command"
+        if not settings.output_dir:
+            again += f" with {shlex.quote(f'output_dir={folder}')}"
+        try:
+            with started.stop.listening(*STOP_SIGNALS, insistent=True):
+                yield started
+                for line in mirror.finish(started.stop):
+                    started.say(line)
+                if started.stop():
+                    raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(f"Interrupted. {again} to continue.") from None
+        except OSError as error:
+            reason = f"{error.strerror or error} ({error.filename or folder})"
+            raise OSError(f"{reason}. What was saved is intact. {again} to continue.") from error
+        finally:
+            mirror.kill()
