@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -67,7 +67,7 @@ def array(data: Any, key: str, *axes: Axis) -> Array:
     return result
 
 
-def _place(axes: Sequence[Axis], index: Sequence[int]) -> str:
+def _place(axes: Sequence[Axis], index: Iterable[int]) -> str:
     return ", ".join(f"{name} {at}" for (name, _), at in zip(axes, index, strict=False))
 
 

@@ -104,7 +104,7 @@ class Mdp:
     def from_outcomes(cls, outcomes: Outcomes, initial: Array, terminal: Array) -> Self:
         states, actions, _ = outcomes.probability.shape
         transitions = np.zeros((states, actions, states))
-        state, action, _ = np.indices(outcomes.probability.shape, sparse=True)
+        state, action = np.arange(states)[:, None, None], np.arange(actions)[:, None]
         np.add.at(transitions, (state, action, outcomes.next_state), outcomes.probability)
         rewards = (outcomes.probability * outcomes.reward).sum(-1)
         return cls(transitions, rewards, initial, terminal, outcomes)
