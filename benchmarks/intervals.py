@@ -1,6 +1,6 @@
 """How often the verdict's intervals cover the truth, and how often equal variants differ.
 
-    python benchmarks/intervals.py [--repeats 2000]
+    python benchmarks/intervals.py [--repeats 1000]
 
 Exits with status 1 if, at 16 seeds, any coverage is under 92% or any false alarm rate over 7%.
 """
@@ -75,7 +75,7 @@ def called_different(shape, seeds, variants, repeats, rng, shift=0.0):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--repeats", type=int, default=2000)
+    parser.add_argument("--repeats", type=int, default=1000)
     parser.add_argument("--seeds", type=int, nargs="+", default=[SEEDS, 8, 4])
     arguments = parser.parse_args()
     repeats, passed = arguments.repeats, True

@@ -74,7 +74,8 @@ def test_a_failed_seed_is_the_worst_score_and_an_unfinished_one_has_none(compare
     assert (variant["failed_seeds"], variant["unfinished_seeds"]) == ([1, 4], [3])
     assert result["variants"]["b"]["scores"] == [5, 6]
     assert result["pairs"][0]["probability"] == 0.5  # A failure loses even to the real 5.
-    assert "counts as the worst score" in result["notes"][-1]
+    assert result["verdict"].endswith("; 2 failed seeds counted as the worst score.")
+    assert "counts as the worst score in the comparison, 5.00" in result["notes"][-1]
 
 
 @pytest.mark.parametrize(

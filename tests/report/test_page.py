@@ -83,7 +83,7 @@ def test_each_environment_is_compared_apart(tmp_path):
         "A-v0": [1],
         "B-v0 env.kwargs.g=1": [2],
         "B-v0 env.kwargs.g=2": [3],
-        "loop.yaml": [4],
+        "tabular loop.yaml": [4],
     }
 
 

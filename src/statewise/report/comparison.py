@@ -178,6 +178,8 @@ def _summarise(groups: Groups, outcomes: Outcomes, measure: str) -> dict[str, An
     ends = [variant["interval"] for variant in variants.values() if variant["interval"]]
     decimals = decimals_for((s.iqm for s in samples.values()), (high - low for low, high in ends))
     pairs, verdict = judge(samples, decimals)
+    if pairs and (failures := sum(len(variant["failed_seeds"]) for variant in variants.values())):
+        verdict = f"{verdict[:-1]}; {count(failures, 'failed seed')} counted as the worst score."
     return {
         "measure": measure,
         "decimals": decimals,

@@ -63,9 +63,11 @@ def by_environment(runs: Iterable[Run]) -> dict[str, list[Run]]:
 
 
 def environment_name(task: Mapping[str, Any]) -> str:
-    """The group's name, or for the groups that stand for many environments, the id or file."""
+    """The group's name, with the file or id where a group stands for many environments."""
     name = task["env.name"]
-    return str(task.get("env.file") or (name == "gym" and task.get("env.id")) or name)
+    if name == "gym" and task.get("env.id"):
+        return str(task["env.id"])
+    return f"{name} {task['env.file']}" if task.get("env.file") else name
 
 
 def unique(names: Iterable[str]) -> list[str]:

@@ -18,6 +18,7 @@ from statewise.runs.folder import RunFolder
 
 MAX_ROWS = 20
 MAX_ERRORS = 3
+MIN_NAME_WIDTH = 10
 MAX_COMPARISONS = 8
 
 
@@ -110,9 +111,18 @@ def _say(line: str, style: str = "") -> None:
 
 def _show(table: Table, noun: str, total: int = 0) -> None:
     shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for title, numeric in table.columns.items():
-        shown.add_column(title, justify="right" if numeric else "left", overflow="fold")
-    for row in table.text(MAX_ROWS):
+    rows, columns = table.text(MAX_ROWS), table.columns
+    # Names wrap before numbers do, for as long as they have room to be read.
+    needed = sum(
+        2 + (max(map(len, cells)) if numeric else MIN_NAME_WIDTH)
+        for numeric, *cells in zip(columns.values(), columns, *rows, strict=True)
+    )
+    for title, numeric in columns.items():
+        whole = numeric and needed <= Console().width
+        shown.add_column(
+            title, justify="right" if numeric else "left", overflow="fold", no_wrap=whole
+        )
+    for row in rows:
         shown.add_row(*map(Text, row))
     if table.rows:
         Console().print(shown)
