@@ -1,6 +1,8 @@
 """Makes the environment that a run's settings name."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
@@ -37,7 +39,7 @@ def make_tensor_env(settings: Env) -> TensorEnv:
 def make_gymnasium_env(settings: Env, **extra: Any) -> gymnasium.Env:
     options: dict[str, Any] = {"disable_env_checker": True, **settings.kwargs, **extra}
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), _quiet_mujoco(settings.id):
             env = gymnasium.make(settings.id or "", **options)
         for wrapper in settings.wrappers:
             arguments: dict[str, Any] = (
@@ -50,6 +52,23 @@ def make_gymnasium_env(settings: Env, **extra: Any) -> gymnasium.Env:
     except Exception as error:
         raise UserError(f"Cannot make env.id={settings.id}: {explain(error)}") from error
     return env
+
+
+@contextmanager
+def _quiet_mujoco(env_id: str | None) -> Iterator[None]:
+    """MuJoCo prints remarks on Gymnasium's own models, and logs them in the current folder."""
+    registered = gymnasium.registry.get(env_id or "")
+    if not (registered and str(registered.entry_point).startswith("gymnasium.envs.mujoco")):
+        yield
+        return
+    import mujoco
+
+    before = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(before)
 
 
 def explain(error: Exception) -> str:

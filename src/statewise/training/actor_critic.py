@@ -47,6 +47,8 @@ class ActorCritic(Learner):
             backend.network(part, self.weights.values, self.weights.gradients)
             for part in (self.policy_shape, shape)
         )
+        # Estimating once, on fresh steps alone, needs no second look at the policy.
+        self._pi_is_mu = not (self.spec.update.recompute or self.spec.replay.sample)
         sigma = self.spec.policy.sigma
         self._bounded = self.head.spreads and (sigma.min or sigma.max)
         bounds = np.array([[s.policy.sigma.min or 0, s.policy.sigma.max or np.inf] for s in specs])
@@ -61,7 +63,8 @@ class ActorCritic(Learner):
         if learning:
             outputs, values = self._forward(observations)
         else:
-            outputs, values = self.policy.predict(observations), self.critic.predict(observations)
+            values = self.critic.predict(observations)
+            outputs = values if self._pi_is_mu else self.policy.predict(observations)
         next_values = self.next_inputs(values, self.critic.predict(reached), batch.facts.shape[2])
         shared = self.numbers.array, self.spread(), self.rewards.scale, self.gain
         (estimates,) = self._compiled_estimate(*shared, outputs, values, next_values, facts)
@@ -83,7 +86,9 @@ class ActorCritic(Learner):
         packed: Tensor,
     ) -> tuple[Tensor]:
         settings, facts = self.numbers.named(numbers), Facts.of(packed)
-        log_pi = self.head.log_prob(outputs, spread, facts.action)
+        log_pi = facts.log_mu
+        if not self._pi_is_mu:
+            log_pi = self.head.log_prob(outputs, spread, facts.action)
         # Entropy inside the reward reaches the values of all earlier steps, unlike a bonus.
         reward = facts.reward - settings["entropy.temperature"] * log_pi
         steps = Steps(

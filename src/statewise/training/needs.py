@@ -9,6 +9,7 @@ import torch
 from statewise.envs.build import layout_of, make_env
 from statewise.envs.tensor import TensorEnv
 from statewise.errors import UserError, describe
+from statewise.networks.heads import make_head
 from statewise.networks.spaces import Layout
 from statewise.networks.weights import network_shape
 from statewise.spec import DPG, Env, Loss, Spec
@@ -65,9 +66,11 @@ def _checked_layout(env: TensorEnv) -> Layout:
         layout = layout_of(env)
         (leaf,) = layout.observation
         state, first = env.reset(torch.full((2, 3, env.reset_noise), 0.5))
-        action = torch.tensor(layout.action.low).clamp(min=0 if not layout.action.counts else None)
+        action = make_head(layout.action, "none", True).for_env(
+            torch.zeros(2, 3, layout.action.size)
+        )
         noise = torch.full((2, 3, env.step_noise), 0.5)
-        after, seen, reward, terminated = env.step(state, action.float().repeat(2, 3, 1), noise)
+        after, seen, reward, terminated = env.step(state, action, noise)
         int(env.max_steps)
     except UserError:
         raise

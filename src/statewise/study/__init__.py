@@ -1,0 +1,1 @@
+"""Tune each variant fairly, confirm the winners on unseen seeds, and judge them."""

@@ -1,0 +1,16 @@
+# Both hinges and PPO, tuned with equal budgets. The hinges' winners are in conf/preset/tuned.
+study: {trials: 16, tune_seeds: 3, confirm_seeds: 16, batch: 8}
+common:
+  env: cartpole
+  optimizer.lr: tag(log, interval(2e-4, 3e-3))
+  advantage.lambda: interval(0.6, 0.98)
+variants:
+  hinge:
+    loss: hinge
+    loss.margin: tag(log, interval(0.03, 1))
+  weighted_hinge:
+    loss: weighted_hinge
+    loss.margin: tag(log, interval(0.03, 1))
+  ppo:
+    loss: ppo
+    loss.margin: tag(log, interval(0.05, 0.5))

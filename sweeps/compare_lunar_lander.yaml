@@ -1,0 +1,15 @@
+# Both hinges and PPO, tuned with equal budgets. The hinges' winners are in conf/preset/tuned.
+study: {trials: 8, tune_seeds: 1, confirm_seeds: 6, batch: 4}
+common:
+  env: lunar_lander
+  optimizer.lr: tag(log, interval(3e-4, 3e-3))
+variants:
+  hinge:
+    loss: hinge
+    loss.margin: tag(log, interval(0.03, 1))
+  weighted_hinge:
+    loss: weighted_hinge
+    loss.margin: tag(log, interval(0.03, 1))
+  ppo:
+    loss: ppo
+    loss.margin: tag(log, interval(0.05, 0.5))
