@@ -22,8 +22,7 @@ from statewise.errors import UserError
 from statewise.exact import updates
 from statewise.exact.certificates import CONDITIONS, Certificate
 from statewise.exact.improvement import SIZES, Trace, improve, smallest_counterexample
-from statewise.exact.mdp import Array, Case, listed, name_states
-from statewise.exact.schema import as_data
+from statewise.exact.mdp import Array, listed, name_states
 from statewise.exact.sources import load_mdp
 from statewise.files import write_text
 from statewise.report.text import count
@@ -36,7 +35,7 @@ UPDATES = {
     "quadratic": ("penalty",),
     "loss": ("optimizer", "lr", "inner_steps", "shared"),
 }
-MAX_DETAILED_STEPS = 3
+MAX_DETAILED_STEPS = 2
 
 
 def _parser() -> Parser:
@@ -189,7 +188,7 @@ def _show(output: Output, trace: Trace) -> None:
     harmful = [k for k, step in steps.items() if len(step.worse)]
     doubtful = [k for k, step in steps.items() if not step.certified]
     breached = [k for k, step in steps.items() if any(map(len, step.breaches.values()))]
-    for k in (harmful or doubtful or breached)[:MAX_DETAILED_STEPS]:
+    for k in (harmful or doubtful)[:MAX_DETAILED_STEPS] or breached[:1]:
         output.say(f"Step {k}:")
         for name, places in steps[k].breaches.items():
             if len(places):
@@ -208,11 +207,12 @@ def _places(places: Array) -> str:
     return listed((f"state {state} action {action}" for state, action in places), most=4)
 
 
-def _counterexample(output: Output, case: Case, certificate: Certificate) -> dict[str, Any]:
+def _counterexample(
+    output: Output, data: dict[str, Any], certificate: Certificate
+) -> dict[str, Any]:
     path = output.path(output.options.counterexample, "counterexample.yaml")
-    data = as_data(case)
     write_text(path, yaml.safe_dump(data, sort_keys=False, default_flow_style=None))
-    size = f"{count(case.mdp.states, 'state')} and {count(case.mdp.actions, 'action')}"
+    size = f"{count(len(data['logits']), 'state')} and {count(len(data['logits'][0]), 'action')}"
     output.say(
         f"Search: one step makes {name_states(certificate.worse)} worse, by up to "
         f"{-certificate.change.min():.3g}, on an MDP of {size}: the smallest found."

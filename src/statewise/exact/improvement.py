@@ -1,9 +1,8 @@
 """Iterates an update with a certificate for each step, and hunts for an MDP that it harms."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from statewise.exact.builtin import random_mdp
 from statewise.exact.certificates import Certificate, certify
 from statewise.exact.evaluation import Evaluation, evaluate
 from statewise.exact.mdp import Array, Case, Criterion, Mdp
+from statewise.exact.schema import parse
 from statewise.exact.updates import Observer, Update, exact_batch
 
 # (live states, actions), by rising number of pairs.
@@ -45,28 +45,45 @@ def improve(
 
 def smallest_counterexample(
     update: Update, criterion: Criterion, tries: int, observe: Observer = exact_batch, seed: int = 0
-) -> tuple[Case, Certificate] | None:
+) -> tuple[dict[str, Any], Certificate] | None:
     """The first of `tries` random cases of each size on which one step makes a state worse.
 
-    `improve` repeats that step when given the case and the same seed.
+    The case is the contents of a file. Given that and the same seed, `improve` repeats the step.
     """
-    for case in _candidates(replace(criterion, temperature=0.0), tries, seed):
+    rng = np.random.default_rng([seed, 1])
+    for (states, actions), attempt in product(SIZES, range(tries)):
+        episodic = {"total": True, "average": False}.get(criterion.name, attempt % 2 == 1)
+        mdp = random_mdp(rng, states + episodic, actions, episodic, branching=2)
+        data = _candidate(rng, mdp, criterion, skewed=observe is not exact_batch)
+        case = parse(data, "counterexample")
+        assert isinstance(case, Case)
         for certificate in improve(case, update, 1, observe, seed).certificates:
             if len(certificate.worse):
-                return case, certificate
+                return data, certificate
     return None
 
 
-def _candidates(criterion: Criterion, tries: int, seed: int) -> Iterator[Case]:
-    """Random MDPs and policies, in numbers short enough to read."""
-    rng = np.random.default_rng([seed, 1])
-    episodic = criterion.name == "total"
-    for (states, actions), _ in product(SIZES, range(tries)):
-        rough = random_mdp(rng, states + episodic, actions, episodic, branching=2)
-        transitions, initial = _hundredths(rough.transitions), _hundredths(rough.initial)
-        mdp = Mdp(transitions, rough.rewards.round(2), initial, rough.terminal)
-        logits = rng.normal(scale=rng.uniform(0, 3), size=mdp.rewards.shape).round(2)
-        yield Case("counterexample", mdp, criterion, logits)
+def _candidate(
+    rng: np.random.Generator, mdp: Mdp, criterion: Criterion, skewed: bool
+) -> dict[str, Any]:
+    """The MDP with a random policy, in numbers short enough to read.
+
+    `skewed` rewards have heavy tails and depend on the next state, which misleads sampled signs.
+    """
+    rewards = rng.normal(size=mdp.transitions.shape) ** 3 if skewed else mdp.rewards
+    logits = rng.normal(scale=rng.uniform(0, 3), size=mdp.rewards.shape)
+    rewards[mdp.terminal], logits[mdp.terminal] = 0, 0
+    return {
+        "criterion": criterion.name,
+        "gamma": criterion.gamma if criterion.name == "discounted" else None,
+        "mdp": {
+            "transitions": _hundredths(mdp.transitions).tolist(),
+            "rewards": rewards.round(2).tolist(),
+            "initial": _hundredths(mdp.initial).tolist(),
+            "terminal": np.flatnonzero(mdp.terminal).tolist(),
+        },
+        "logits": logits.round(2).tolist(),
+    }
 
 
 def _hundredths(rows: Array) -> Array:

@@ -71,20 +71,23 @@ def gradients(rows: list[Quality], lessons: Lessons | None) -> Figure:
         own = [row for row in rows if row.estimator == name]
         own *= len(gammas) // len(own)  # The undiscounted estimator is the same at every gamma.
         style = {"color": ESTIMATOR_COLORS[name], "marker": "o", "markersize": 4, "label": name}
-        bias.plot(horizons, [row.bias for row in own], **style)
-        bias.plot(horizons, [row.sampled_bias for row in own], "x", color=style["color"])
+        bias.plot(horizons, _relative(own, "bias"), **style)
         angle.plot(horizons, [row.angle for row in own], **style)
         variance.plot(horizons, [row.variance for row in own], **style)
-    bias.plot([], [], "kx", label="of the sample mean")
-    bounds = np.array([row.bound for row in rows if row.estimator == "biased"])
-    if np.isfinite(bounds).all():
+    biased = [row for row in rows if row.estimator == "biased"]
+    if np.isfinite(bounds := _relative(biased, "bound")).any():
         bias.plot(horizons, bounds, "k--", label="bound")
-    if sizes := [row.bias for row in rows if row.bias > 1e-12 * row.norm]:
-        bias.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(min(sizes))))
-        bias.set_ylim(bottom=-0.1 * bias.yaxis.get_transform().linthresh)
+    if sizes := [size for size in _relative(biased, "bias") if size > 1e-12]:
+        smallest = 10 ** np.floor(np.log10(min(sizes)))
+        bias.set_yscale("symlog", linthresh=smallest)
+        bias.set_ylim(-0.2 * smallest, 2 * max(sizes + [x for x in bounds if x < np.inf]))
     if all(row.variance > 0 for row in rows):
         variance.set_yscale("log")
-    titles = "Bias (L1 norm)", "Angle to the gradient (degrees)", "Variance of one episode"
+    titles = (
+        "Bias, over the gradient's norm",
+        "Angle to the gradient (degrees)",
+        "Variance of one episode",
+    )
     for axes, title in zip((bias, angle, variance), titles, strict=True):
         axes.set(title=title, xscale="log", xlabel="gamma")
         axes.set_xticks(horizons, [f"{gamma:g}" for gamma in gammas])
@@ -95,12 +98,16 @@ def gradients(rows: list[Quality], lessons: Lessons | None) -> Figure:
     return figure
 
 
+def _relative(rows: list[Quality], field: str) -> list[float]:
+    return [getattr(row, field) / row.norm if row.norm else np.nan for row in rows]
+
+
 def _ascents(axes: Axes, lessons: Lessons) -> None:
     for name, objectives in lessons.ascents.items():
         color = ESTIMATOR_COLORS["biased" if "biased" in name else "discounted"]
         axes.plot(objectives, "-" if "shared" in name else "--", color=color, label=name)
-    for level, label in (lessons.invariance["shared"].best, "_"), (lessons.worst_shared, None):
-        axes.axhline(level, color="0.4", linestyle=":", label=label or "best and worst shared")
+    axes.axhline(lessons.invariance["shared"].best, color="0.4", linestyle=":")
+    axes.axhline(lessons.worst_shared, color="0.4", linestyle=":", label="best and worst shared")
     axes.set_xscale("symlog", linthresh=1, linscale=0.3)
     axes.set(title="Discounted objective under ascent", xlabel="step", xlim=(0, None))
     axes.legend(fontsize=8)
@@ -110,6 +117,7 @@ def labels(quality: LabelQuality) -> Figure:
     """The share of right labels against value error, with a standard error over the critics."""
     figure = Figure((8, 4.5), layout="constrained")
     axes = figure.subplots()
+    axes.set_xscale("symlog", linthresh=min(filter(None, quality.errors), default=1), linscale=0.5)
     for index, (name, shares) in enumerate(quality.shares.items()):
         mean, error = shares.mean(-1), shares.std(-1) / max(shares.shape[-1] - 1, 1) ** 0.5
         marker = MARKERS[index % len(MARKERS)]
@@ -117,7 +125,6 @@ def labels(quality: LabelQuality) -> Figure:
     if quality.guaranteed is not None:
         axes.plot(quality.errors, quality.guaranteed.mean(-1), "k--", label="td, by Corollary 3.4")
     axes.axhline(0.5, color="0.6", linestyle=":", label="a coin toss")
-    axes.set_xscale("symlog", linthresh=min(filter(None, quality.errors), default=1), linscale=0.5)
     axes.set_xticks(quality.errors, [f"{error:.3g}" for error in quality.errors])
     axes.set_xticks([], minor=True)
     axes.set(xlabel="largest value error", ylabel="share of right labels")

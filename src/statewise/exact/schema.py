@@ -1,4 +1,4 @@
-"""The layout of MDP and LQR files: plain data to checked cases, and back."""
+"""The layout of MDP and LQR files: plain data to checked cases."""
 
 from collections import Counter
 from typing import Any
@@ -126,16 +126,3 @@ def _lqr_case(fields: dict[str, Any], name: str) -> LqrCase:
         probe = state, array(point["action"], "probe.action", ("feature", m))
     criterion = Criterion(gamma=number(fields.get("gamma", DEFAULT_GAMMA), "gamma"))
     return LqrCase(str(fields.get("name", name)), system, criterion, matrix("K", m, n), probe)
-
-
-def as_data(case: Case) -> dict[str, Any]:
-    """What `parse` reads back as this case, with any random rewards replaced by their means."""
-    tables = {key: getattr(case.mdp, key).tolist() for key in TABLES}
-    return {
-        "name": case.name,
-        "mdp": tables | {"terminal": np.flatnonzero(case.mdp.terminal).tolist()},
-        "criterion": case.criterion.name,
-        "gamma": case.criterion.gamma if case.criterion.name == "discounted" else None,
-        "temperature": case.criterion.temperature,
-        "logits": case.logits.tolist(),
-    }
