@@ -13,7 +13,7 @@ STEP, MASS, GRID = 0.01, 0.1, 16
 class RocketCar(TensorEnv):
     """The state is (position, velocity). A step costs |next position| and earns 1 minus that."""
 
-    observation_space = Box(-np.inf, np.inf, (2,))
+    observation_space = Box(-50, 50, (2,))  # Full thrust from any start stays inside.
     action_space = Box(-1, 1, (1,))
     max_steps = 200
     reset_noise = 2
@@ -35,3 +35,8 @@ class RocketCar(TensorEnv):
         """The centres of a 16 x 16 grid of starts."""
         axis = (torch.arange(GRID) + 0.5) / GRID
         return torch.cartesian_prod(axis, axis)
+
+    def render(self, states: Tensor) -> np.ndarray:
+        from statewise.envs.car_drawing import frame
+
+        return frame(states.numpy())

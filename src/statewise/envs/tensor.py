@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from gymnasium import Space
 from torch import Tensor, nn
 
@@ -25,6 +26,7 @@ class TensorEnv(nn.Module):
     reset_noise: int = 0  # Features of the noise that each method is given.
     step_noise: int = 0
     terminates: bool = True  # False promises that only the time limit ends an episode.
+    gymnasium_id: str | None = None  # A twin with the same spaces, which can draw videos.
 
     def reset(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The first state [..., features] and its observation [..., features]."""
@@ -38,6 +40,10 @@ class TensorEnv(nn.Module):
 
     def evaluation_noise(self) -> Tensor | None:
         """Optional: noise [episodes, reset_noise] for a fixed set of evaluation starts."""
+        return None
+
+    def render(self, states: Tensor) -> np.ndarray | None:
+        """Optional: an RGB image of the last of an episode's states [steps, features] so far."""
         return None
 
     def check(self, criterion: str, gamma: float) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from statewise.backends.base import Array, Backend, Network
 from statewise.networks.heads import make_head
 from statewise.networks.normalizer import LIMIT, Normalizer
+from statewise.networks.policy import Policy
 from statewise.networks.spaces import Layout
 from statewise.networks.weights import Weights, initial, network_shape
 from statewise.rows import total
@@ -145,6 +146,15 @@ class Learner:
             "mean": mean,
             "scale": scale,
         }
+
+    def adopt(self, member: int, policy: Policy) -> None:
+        """Make a member act as a stored policy does."""
+        for array, tensor in (
+            (self.weights.values[member, : self.policy_shape.end], policy.weights),
+            (self.observations.mean[member], policy.mean),
+            (self.observations.scale[member], policy.scale),
+        ):
+            array[...] = self.backend.array(tensor.numpy())
 
 
 CRITIC_STATISTICS = ("value_loss", "residual", "target", "target_squared", "td_error")

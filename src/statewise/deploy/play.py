@@ -1,0 +1,75 @@
+"""Scores a stored policy, and plays episodes to look at."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from statewise.envs.build import make_env
+from statewise.envs.gym_view import GymView
+from statewise.envs.tensor import TensorEnv
+from statewise.errors import UserError
+from statewise.networks.policy import Policy
+from statewise.spec import Env, Spec
+from statewise.training.population import Population
+
+
+def score(spec: Spec, policy: Policy) -> tuple[float, int]:
+    """The mean return, by training's own evaluation, and the number of episodes."""
+    acting_only = spec.replace(
+        loss={"name": "impala", "_target_": "statewise.objectives.impala"},  # Never called.
+        replay={"size": 0, "sample": 0, "prefill": False},
+        update=spec.tree["update"] | {"minibatches": 1},
+        device="cpu",
+        backend="auto",
+    )
+    with closing(Population([acting_only])) as population:
+        if population.layout != policy.layout:
+            raise UserError(
+                "The environment's spaces are not those that the policy was trained on."
+            )
+        population.learner.adopt(0, policy)
+        mean = float(population.evaluator.scores()[0])
+        for failure in population.evaluator.envs.failures.values():
+            raise UserError(f"{failure}.")
+        return mean, population.evaluator.episodes
+
+
+def watchable(settings: Env) -> gymnasium.Env:
+    """The environment behind Gymnasium's interface, rendering images if it can."""
+    env = make_env(settings)
+    if isinstance(env, TensorEnv):
+        if env.gymnasium_id:
+            return gymnasium.make(env.gymnasium_id, render_mode="rgb_array")
+        return GymView(env, "rgb_array" if type(env).render is not TensorEnv.render else None)
+    if "rgb_array" not in env.metadata.get("render_modes", ()):
+        return env
+    env.close()
+    return make_env(settings, render_mode="rgb_array")  # type: ignore[return-value]
+
+
+class Step(NamedTuple):
+    observation: Any
+    action: np.ndarray
+    reward: float
+
+
+def episode(env: gymnasium.Env, policy: Policy, seed: int, max_steps: int) -> Iterator[Step]:
+    """Yields after each step, so that the caller can render it."""
+    act = _for_one(policy, env)
+    observation = env.reset(seed=seed)[0]
+    for _ in range(max_steps):
+        action = act(observation)
+        reached, reward, terminated, truncated, _ = env.step(action)
+        yield Step(observation, action, float(np.sum(np.asarray(reward))))
+        if terminated or truncated:
+            return
+        observation = reached
+
+
+def _for_one(policy: Policy, env: gymnasium.Env) -> Callable[[Any], Any]:
+    space, utils = env.observation_space, gymnasium.vector.utils
+    batch = utils.create_empty_array(space, 1)
+    return lambda observation: policy.act(utils.concatenate(space, [observation], batch))[0]
