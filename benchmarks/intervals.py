@@ -13,7 +13,8 @@ from scipy import stats
 
 from statewise.report import intervals
 from statewise.report.intervals import Sample
-from statewise.report.verdict import BETTER, judge
+from statewise.report.text import BETTER
+from statewise.report.verdict import judge
 
 SEEDS = 16
 MIN_COVERAGE, MAX_FALSE_ALARMS = 0.92, 0.07

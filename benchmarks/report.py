@@ -19,8 +19,9 @@ import numpy as np
 from statewise.files import flatten
 from statewise.runs.folder import METRICS, find_runs
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from report.synthetic import COLUMNS, write_run, write_study
+# In place of this folder, where this file would hide the tests' `report`.
+sys.path[0:1] = [str(Path(__file__).parents[1] / "tests")]
+from report.synthetic import COLUMNS, write_run, write_study  # noqa: E402
 
 MAX_SECONDS, MAX_MEGABYTES = 10, 15
 DIAGNOSTICS = 12
@@ -31,6 +32,7 @@ MIXES = {
     "250-settings": (1, 250, 4),
     "1000-settings": (1, 1000, 1),
     "25-environments": (25, 5, 8),
+    "1000-environments": (1000, 1, 1),
     "16-runs": (1, 4, 4),
 }
 

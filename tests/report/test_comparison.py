@@ -143,6 +143,7 @@ def test_a_comparison_fits_in_80_columns(compared, capsys, monkeypatch):
     lines = capsys.readouterr().out.splitlines()
     low, high = result["variants"]["ppo"]["interval"]
     assert max(map(len, lines)) <= 80
+    assert any(line.split()[:3] == ["#1", "#3", "4.00"] for line in lines)
     assert any(f"154.50 [{low:.2f}, {high:.2f}]" in line and "45.50" in line for line in lines)
 
 

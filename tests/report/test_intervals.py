@@ -8,7 +8,8 @@ from scipy import stats
 
 from statewise.report import intervals
 from statewise.report.intervals import ALPHA, Sample, difference, improvement
-from statewise.report.verdict import BETTER, judge
+from statewise.report.text import BETTER
+from statewise.report.verdict import judge
 
 SHAPES = {
     "normal": lambda rng, n: rng.normal(size=n),

@@ -61,6 +61,14 @@ def test_settings_are_named_by_what_was_chosen_not_by_what_came_along(tmp_path):
     ]
 
 
+def test_a_saved_experiment_hides_no_difference(tmp_path):
+    write_run(tmp_path / "a", 1, 0, {"loss.name": "impala"})
+    tuned = write_run(tmp_path / "b", 2, brought={"loss.margin": 0.5, "policy.width": 64})
+    tuned.update_result("finished", overrides=["+experiment=tuned"])
+    [section] = gather([tmp_path]).sections
+    assert list(section.groups) == ["loss=impala policy.width=32", "loss=hinge policy.width=64"]
+
+
 def test_close_values_keep_separate_names(tmp_path):
     for lr in (0.1000001, 0.1000002):
         write_run(tmp_path / str(lr), 1, 0, {"optimizer.lr": lr})

@@ -70,7 +70,7 @@ def panels(amount: int, height: float = 2.5) -> tuple[Figure, list[Axes]]:
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(amount)]
 
 
-def label(name: str, width: int = 40) -> str:
+def label(name: str, width: int) -> str:
     """A name in up to three lines. One that is longer still loses its middle."""
     lines = textwrap.wrap(printable(name), width, break_on_hyphens=False)
     return "\n".join(lines if len(lines) <= 3 else [lines[0], f"{lines[1]} …", lines[-1]])

@@ -102,8 +102,11 @@ def curves_plot(section: Section) -> Plot | None:
 
 def _curves(views: Sequence[tuple[str, str, Groups]], palette: Mapping[str, str]) -> Figure:
     figure, all_axes = panels(len(views))
+    if len(views) == 2 and views[0][2] is views[1][2]:
+        all_axes[1].sharey(all_axes[0])  # Two views of the same runs.
     lines: dict[str, Artist] = {}
     marks: dict[str, Artist] = {}
+    scales = []
     for axes, (title, kind, groups) in zip(all_axes, views, strict=True):
         scale = Scale.of([run for runs in groups.values() for run in runs], "return")
         for name, runs in groups.items():
@@ -117,6 +120,8 @@ def _curves(views: Sequence[tuple[str, str, Groups]], palette: Mapping[str, str]
         axes.set_xlim(left=0)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        scales.append(scale)
+    for axes, scale in zip(all_axes, scales, strict=True):
         marks |= scale.apply(axes, "y")
     add_legend(figure, lines | marks)
     return figure
@@ -143,9 +148,9 @@ def scores_plot(section: Section) -> Plot | None:
 
 
 def _scores(variants: Mapping[str, Any], scale: Scale, palette: Mapping[str, str]) -> Figure:
-    names = [label(name) for name in variants]
+    names = [label(name, 48) for name in variants]
     lines = max(name.count("\n") for name in names)
-    row_height = (0.36 if len(names) <= len(COLOURS) else 0.22) + 0.08 * lines
+    row_height = (0.36 if len(names) <= len(COLOURS) else 0.22) + 0.12 * lines
     figure, [axes] = panels(1, 0.6 + row_height * len(names))
     for row, (name, variant) in enumerate(variants.items()):
         colour = palette.get(name, MUTED)

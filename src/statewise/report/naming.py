@@ -31,6 +31,8 @@ def telling_keys(runs: Sequence[Run]) -> list[str]:
     """The keys that differ, less those that were never typed and only follow from a group."""
     keys = differing_keys([run.settings for run in runs])
     typed = {item.partition("=")[0].lstrip("+~") for run in runs for item in run.overrides}
+    if "experiment" in typed:  # It may have set anything.
+        typed.update(key for key in keys if f"{key.partition('.')[0]}.name" not in keys)
     families = grouped(runs, lambda run: assignments(run.settings, GROUPS))
     for family in families.values():
         typed.update(differing_keys([run.settings for run in family]))

@@ -24,7 +24,7 @@ PAGE, FILES, INDEX = "report.html", "report", ".files"
 MAX_FIGURES = 12
 MAX_ROWS = 2000
 # From the most to the least wanted, for a report that has no room for all.
-PLOTS = (scores_plot, curves_plot, parameters_plot, profile_plot)
+PLOTS = (curves_plot, scores_plot, parameters_plot, profile_plot)
 
 Figures = dict[Section, list[dict[str, str]]]
 
@@ -67,14 +67,13 @@ def publish(contents: Contents, folders: Sequence[Path], destination: Path) -> P
     )
     _replace_files(destination / FILES, outputs)
     with atomic(destination / PAGE, durable=False) as file:
-        file.write(page.encode())
+        file.write(page.encode(errors="backslashreplace"))  # A path may be any bytes.
     return destination / PAGE
 
 
 def _without_score(runs: tables.Table, status: str) -> tables.Table:
-    dropped = ("Status", "Command")
     rows = [row for row in runs.rows if row["Status"] == status]
-    return tables.Table([{k: cell for k, cell in row.items() if k not in dropped} for row in rows])
+    return tables.Table(rows).without("Status", "Command")
 
 
 def _draw(sections: Sequence[Section]) -> tuple[Figures, dict[str, bytes], bool]:

@@ -18,6 +18,8 @@ CAR = "rocket_car"
 CAR_BEST_RETURN = 200.0  # On the car, cost is this minus the return.
 CAR_OPTIMUM = 38.78
 
+TASK_KEYS = ("env.name", "env.id", "env.file", "env.digest")
+
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -44,7 +46,7 @@ class Run:
         return {
             key: value
             for key, value in self.settings.items()
-            if key in ("env.name", "env.id", "env.file") or key.startswith("env.kwargs.")
+            if key in TASK_KEYS or key.startswith("env.kwargs.")
         }
 
     @cached_property

@@ -16,7 +16,7 @@ from statewise.report.studies import SUMMARY, Study, read_study
 from statewise.runs.folder import RunFolder, find_runs
 
 COMMAND = "command.json"
-OUTPUT_MARKS = (COMMAND, SUMMARY, "study.db")
+OUTPUT_MARKS = (COMMAND, SUMMARY, "study.json", "study.db")
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,6 +49,9 @@ class Table:
             if any(str(row.get(title, "")) for row in self.rows)
         }
 
+    def without(self, *titles: str) -> "Table":
+        return Table([{k: cell for k, cell in row.items() if k not in titles} for row in self.rows])
+
     def text(self, limit: int | None = None) -> list[list[str]]:
         columns = self.columns
         return [[printable(str(row.get(c, ""))) for c in columns] for row in self.rows[:limit]]

@@ -13,12 +13,13 @@ from rich.text import Text
 from statewise.report.naming import by_environment, by_setting
 from statewise.report.records import CAR_BEST_RETURN, CAR_OPTIMUM, Run, distinct, read_runs
 from statewise.report.tables import Number, Row, Table, legend, pair_table, variant_table
-from statewise.report.text import count, decimals_for, printable
+from statewise.report.text import TOO_FEW, count, decimals_for, printable
 from statewise.runs.folder import RunFolder
 
 MAX_ROWS = 20
 MAX_ERRORS = 3
 MIN_NAME_WIDTH = 10
+MAX_PAIRED_NAME = 12
 MAX_COMPARISONS = 8
 
 
@@ -31,16 +32,36 @@ def print_comparison(comparison: Mapping[str, Any]) -> None:
         _say("")
     if "environments" in comparison:
         _say("Over all environments", "bold")
+    variants, pairs = variant_table(comparison), pair_table(comparison)
+    if not any(row["Failed"] for row in variants.rows):
+        variants = variants.without("Failed")
+    list_pairs = len(pairs.rows) > 1 and any(row["Outcome"] != TOO_FEW for row in pairs.rows)
+    if list_pairs and max(map(len, comparison["variants"])) > MAX_PAIRED_NAME:
+        variants, pairs = _by_rank(variants, pairs)
     if any(variant["scores"] for variant in comparison["variants"].values()):
-        _show(variant_table(comparison), "variant")
+        _show(variants, "variant")
         _say(legend(comparison), "dim")
-    if len(comparison["pairs"]) > 1:
+    if list_pairs:
         _say("")
-        _show(pair_table(comparison), "pair")
+        _show(pairs, "pair")
     for note in comparison["notes"]:
         _say(note, "yellow")
     _say("")
     _say(f"Verdict: {comparison['verdict']}", "bold")
+
+
+def _by_rank(variants: Table, pairs: Table) -> tuple[Table, Table]:
+    """Number the variants, and give the pairs those numbers in place of two long names."""
+    ranks = {row["Variant"]: rank for rank, row in enumerate(variants.rows, 1)}
+    return (
+        Table([{"#": ranks[row["Variant"]], **row} for row in variants.rows]),
+        Table(
+            [
+                row | {side: f"#{ranks[row[side]]}" for side in ("Variant", "Against")}
+                for row in pairs.rows
+            ]
+        ),
+    )
 
 
 def print_overview(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
+BETTER, UNCLEAR, TOO_FEW = "better", "no clear difference", "too few seeds"
 LISTED = 3
 MAX_DECIMALS = 6
 
@@ -19,7 +20,7 @@ def decimals_for(values: Iterable[float], spreads: Iterable[float]) -> int:
     size = max((abs(value) for value in values), default=0) or 1
     spread = min((spread for spread in spreads if spread > 0), default=size)
     magnitude = math.floor(math.log10(size))
-    wanted = min(max(1 - math.floor(math.log10(spread)), 2 - magnitude), 5 - magnitude)
+    wanted = min(max(1 - math.floor(math.log10(spread)), 3 - magnitude), 5 - magnitude)
     return min(max(wanted, 0), MAX_DECIMALS)
 
 

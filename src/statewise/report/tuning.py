@@ -55,7 +55,7 @@ def parameters_plot(section: Section) -> Plot | None:
     else:
         found = _setting_panels(section)
         draw = partial(_settings, found[:MAX_PANELS], scale)
-        caption = "Each mark is a setting's IQM. Lines join settings that differ in this key alone."
+        caption = "Each mark is a setting's IQM. Any bars are 95% intervals."
     if len(found) > MAX_PANELS:
         caption += f" Only the first {MAX_PANELS} of {len(found)} panels are drawn."
     title = f"{scale.measure.capitalize()} against each parameter"

@@ -6,9 +6,8 @@ from typing import Any
 
 from statewise.report import intervals
 from statewise.report.intervals import Sample
-from statewise.report.text import listing, number
+from statewise.report.text import BETTER, TOO_FEW, UNCLEAR, listing, number
 
-BETTER, UNCLEAR, TOO_FEW = "better", "no clear difference", "too few seeds"
 ALL_PAIRS_UP_TO = 8
 
 
