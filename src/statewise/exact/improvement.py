@@ -78,11 +78,11 @@ def _candidate(
         "gamma": criterion.gamma if criterion.name == "discounted" else None,
         "mdp": {
             "transitions": _hundredths(mdp.transitions).tolist(),
-            "rewards": rewards.round(2).tolist(),
+            "rewards": (rewards.round(2) + 0.0).tolist(),
             "initial": _hundredths(mdp.initial).tolist(),
             "terminal": np.flatnonzero(mdp.terminal).tolist(),
         },
-        "logits": logits.round(2).tolist(),
+        "logits": (logits.round(2) + 0.0).tolist(),  # Adding 0 clears a -0.
     }
 
 
