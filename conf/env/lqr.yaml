@@ -2,7 +2,7 @@
 env:
   _target_: statewise.exact.environments.Lqr
   file: null
-  kwargs: {horizon: 100}
+  kwargs: {horizon: 20}
   score_range: null
 gamma: 0.95
 policy: {depth: 0}

@@ -41,6 +41,8 @@ def hinge(
     """
     if advantage_as not in (roles := ("sign", "weight", "inside")):
         raise UserError(f"loss.advantage_as={advantage_as}: {nearest(str(advantage_as), roles)}")
+    if not isinstance(skip, bool):
+        raise UserError("loss.skip should be true or false.")
     label = advantage if advantage_as == "inside" else advantage.sign()
     shortfall = margin - label * _classify(classifier, log_pi, log_mu)
     loss = shortfall.relu() if skip else shortfall

@@ -1,6 +1,7 @@
 """The `statewise` command: picks a subcommand, and turns errors into messages."""
 
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -36,6 +37,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         if command not in COMMANDS:
             raise UserError(f"Unknown command '{command}'. {nearest(command, COMMANDS)}")
         import_module(f"statewise.cli.{command}").main(arguments)
+    except BrokenPipeError:  # As after `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

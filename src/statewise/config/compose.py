@@ -80,8 +80,10 @@ class Composer:
         if "${" in json.dumps(tree):
             tree = _resolved(tree)
         if isinstance(tree.get("env"), dict) and tree["env"].get("file"):
-            file = Path(str(tree["env"]["file"]))
-            tree["env"]["digest"] = _digest(file, file.stat().st_mtime) if file.is_file() else None
+            name = str(tree["env"]["file"])  # It may be FILE:CASE, or no file at all.
+            files = [Path(x).expanduser() for x in (name, name.rpartition(":")[0])]
+            digests = (_digest(file, file.stat().st_mtime_ns) for file in files if file.is_file())
+            tree["env"]["digest"] = next(digests, None)
         return Spec.parse(tree), absent
 
     def _base(self, choices: Mapping[str, str]) -> Tree:
@@ -115,7 +117,10 @@ class Composer:
         tree: Any = OmegaConf.to_container(job)
         for group in ("env", "loss"):
             if not isinstance(tree.get(group), dict):
-                raise UserError(f"{group}={chosen[group]} should set the keys below `{group}`.")
+                raise UserError(
+                    f"A file sets `{group}: {tree.get(group)}`. To choose one in a file, "
+                    f"write `defaults: [override /{group}: NAME]`."
+                )
             tree[group] = {"name": chosen[group], **tree[group]}
         tree["wandb"] = _resolved(tree["wandb"])  # Once here, instead of once for each job.
         self._settle(tree, chosen, choices)
@@ -159,7 +164,7 @@ def _resolved(tree: Tree) -> Any:
 
 
 @cache
-def _digest(file: Path, modified: float) -> str:
+def _digest(file: Path, modified: int) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 

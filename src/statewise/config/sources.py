@@ -41,13 +41,14 @@ def stage_folder(config_dir: Path, staging: Path) -> None:
 
 
 def stage_file(file: Path, group: str, name: str, staging: Path) -> None:
-    """Hydra's own reader has no limits, and misses the header behind a byte order mark."""
+    """Hydra's own reader has no limits, and misses a header behind a BOM or a comment."""
     content = read_yaml(file)
     if not isinstance(content, dict):
         raise UserError(f"{file} should hold `key: value` lines.")
     text = read_text(file)
-    whole_config = group not in ("env", "loss", "advantage") or group in content
-    if whole_config and not re.search(r"^\s*#\s*@package", text, re.MULTILINE):
+    if header := re.search(r"^#\s*@package .*$", text, re.MULTILINE):
+        text = f"{header[0]}\n{text}"
+    elif group not in ("env", "loss", "advantage") or group in content:
         text = f"# @package _global_\n{text}"
     (staging / group).mkdir(parents=True, exist_ok=True)
     (staging / group / f"{name}.yaml").write_text(text, encoding="utf-8")

@@ -49,7 +49,8 @@ class TensorCopies:
     def __init__(
         self, env: TensorEnv, layout: Layout, backend: Backend, members: int, copies: int
     ) -> None:
-        self.env = env if backend.device == "cpu" else deepcopy(env).to(backend.device)
+        self.env = env
+        self.on_device = env if backend.device == "cpu" else deepcopy(env).to(backend.device)
         self.layout, self.backend = layout, backend
         self.members, self.copies = members, copies
         self.failures: dict[int, str] = {}
@@ -64,16 +65,16 @@ class TensorCopies:
         self.streams = [np.random.default_rng([seed, episodes.start])]
         noise = self.streams[0].random((self.copies, self.env.reset_noise), np.float32)
         if (fixed := self.env.evaluation_noise()) is not None:
-            noise = fixed.float().cpu().numpy()
+            noise = fixed.float().numpy()
         self._reset(noise[None])
 
     def _reset(self, noise: np.ndarray) -> None:
         # Member by member, since PyTorch's rounding can depend on an element's position.
-        firsts = [self.env.reset(torch.from_numpy(x).to(self.backend.device)) for x in noise]
+        firsts = [self.env.reset(torch.from_numpy(x)) for x in noise]
         state = torch.stack([state for state, _ in firsts])
         seen = torch.stack([encode(self.layout.observation, [seen]) for _, seen in firsts])
         self.state, self.observations = (
-            self.backend.array(x.float().expand(self.members, -1, -1).cpu().numpy().copy())
+            self.backend.array(x.float().expand(self.members, -1, -1).numpy().copy())
             for x in (state, seen)
         )
         self.clock = self.backend.zeros(self.members, self.copies)
@@ -90,7 +91,7 @@ class TensorCopies:
     def _advance(
         self, state: Tensor, observations: Tensor, clock: Tensor, actions: Tensor, noise: Tensor
     ) -> tuple[Tensor, Tensor]:
-        env, leaves = self.env, self.layout.observation
+        env, leaves = self.on_device, self.layout.observation
         moved, seen, reward, terminated = env.step(state, actions, noise[..., : env.step_noise])
         fresh, first = env.reset(noise[..., env.step_noise :])
         reached, truncated = encode(leaves, [seen]), clock + 1 >= env.max_steps

@@ -108,12 +108,10 @@ def _start(attempt: Attempt) -> tuple[BaseProcess, Connection]:
 
 
 def _work(task: Task, parent: int, errors: Connection) -> None:
-    import torch
-
     stop = signals.become_child(parent)
     try:
         train_task(task, stop)
-    except (MemoryError, torch.OutOfMemoryError):
+    except MemoryError:
         errors.send("ran out of memory")
     except (OSError, UserError) as error:
         errors.send(error)

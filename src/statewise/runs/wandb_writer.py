@@ -117,6 +117,7 @@ class Writer:
             reason = describe(error).splitlines()[0][:200]
             self.notes.append(f"W&B could not be reached, so runs are kept offline ({reason}).")
             self.mode = "offline"
+            (folder / MARK).unlink()  # W&B's service still counts that id as in use.
             return self._init(folder, **fields)
         if self.mode == "online":
             self.notes.append(f"W&B: {remote.project_url}")

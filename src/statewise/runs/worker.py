@@ -64,9 +64,12 @@ def _train_group(starts: list[Start], until: int, stopped: Callable[[], bool]) -
     try:
         with closing(Population([run.spec() for run in runs])) as population:
             Recorder(population, starts, until, stopped).train()
-    except (OSError, MemoryError, torch.OutOfMemoryError, NewerFormatError):
+    except (OSError, MemoryError, NewerFormatError):
         raise  # These are no fault of the runs, which stay as they were last saved.
     except Exception as error:
+        # On a CPU, PyTorch reports that it is out of memory as a plain RuntimeError.
+        if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+            raise MemoryError from error
         for run in runs:
             if not run.has_reached(until):
                 write_text(run.path / "error.txt", traceback.format_exc())

@@ -17,11 +17,13 @@ MAY_GROW = ("trials", "confirm_seeds")
 def start_or_continue(folder: Path, definition: Definition) -> None:
     new = json.loads(json.dumps(_describe(definition)))
     if (folder / STUDY).exists():
-        if change := _change(read_record(folder / STUDY), new):
+        if change := _change(old := read_record(folder / STUDY), new):
             raise UserError(
                 f"The study in {folder} {change}. Only study.trials and study.confirm_seeds can "
                 "grow; for anything else, choose another output_dir."
             )
+        if old["study"] != new["study"]:  # Until the larger study ends, it has no verdict.
+            (folder / "summary.json").unlink(missing_ok=True)
     elif runs_below(folder):
         raise UserError(f"{folder} holds runs that are no part of a study. Choose another.")
     write_record(folder / STUDY, new)

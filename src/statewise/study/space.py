@@ -27,7 +27,7 @@ class Dimension:
         return getattr(self.distribution, "log", False)
 
     def tidy(self, value: Any) -> Any:
-        """A sampled real to four digits, so that it can be read and typed."""
+        """A sampled real to about four digits of its range, so that it can be read and typed."""
         if not isinstance(found := self.distribution, FloatDistribution):
             return value
         digits = 4 + max(0, math.ceil(math.log10(abs(value) / (found.high - found.low) or 1)))

@@ -27,6 +27,7 @@ class Dpg(Learner):
         shape = network_shape(self.spec.critic, layout.features + self.head.size, 1)
         critics = [initial(shape, s.critic.init, 1.0, stream(s.seed, "critic")) for s in specs]
         self.weights = Weights(backend, [self.first_policy(spec) for spec in specs], self.clip)
+        self.critic_shape = shape
         self.critic_weights = Weights(backend, critics, self.clip)
         self.policy_settings = self.adam_settings + 0
 

@@ -1,0 +1,14 @@
+# @package _global_
+# The winner of sweeps/car_tuned.yaml.
+defaults:
+  - override /env: rocket_car
+  - override /loss: hinge
+
+generations: 600
+gamma: 0.952084
+loss: {margin: 0.2751}
+optimizer: {lr: 0.0005096}
+schedule: {lr: 0.0}
+policy: {width: 64}
+critic: {width: 64}
+eval: {every: 20}

@@ -1,0 +1,133 @@
+"""Short ways to make specs, populations and commands."""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import statewise
+from statewise.cli.main import main
+from statewise.config.compose import Composer
+from statewise.runs.folder import runs_below
+from statewise.training.module import Loop
+from statewise.training.population import Population
+
+ROOT = Path(__file__).parents[1]
+COMPOSER = Composer()
+
+# The paper's recipe, small enough that a generation takes a few milliseconds.
+CAR = [
+    "policy.width=8",
+    "critic.width=8",
+    "rollout.envs=2",
+    "replay.size=6",
+    "replay.sample=2",
+    "generations=4",
+]
+
+
+def spec(*overrides):
+    return COMPOSER.spec(overrides)
+
+
+def toy(name, *overrides):
+    """Overrides for an environment in toys.py."""
+    return ["env=gym", f"env.id=toys:{name}-v0", "eval.episodes=2", *overrides]
+
+
+def population(*overrides, seeds=(0,)):
+    made = Population([spec(*overrides, f"seed={seed}") for seed in seeds])
+    made.prefill()
+    return made
+
+
+def fit(members, generations=None, each=None):
+    """Train without files. Returns each generation's metrics."""
+    history = []
+
+    def record(metrics):
+        history.append(metrics)
+        if each:
+            each(members)
+        return True
+
+    end = members.generation + generations if generations else members.spec.budget
+    Loop(members, record).fit(range(members.generation, end))
+    return history
+
+
+def weights(members):
+    return members.backend.numpy(members.learner.weights.values).copy()
+
+
+def train(folder, *overrides):
+    """Train in this process. Returns the run folders."""
+    statewise.train(["workers=0", *overrides, f"output_dir={folder}"])
+    return runs_below(Path(folder))
+
+
+def outcome(run):
+    """All of a run that must not depend on how it was carried out."""
+    rows = [{k: x for k, x in row.items() if k != "steps_per_second"} for row in run.metrics()]
+    stored = torch.load(run.path / "policy.pt") if (run.path / "policy.pt").exists() else {}
+    policy = [stored[key].tolist() for key in ("weights", "spread", "mean") if stored]
+    return run.result()["status"], run.result()["score"], rows, policy
+
+
+def outcomes(folder):
+    return {run.path.name: outcome(run) for run in runs_below(Path(folder))}
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+    return found
+
+
+class Command:
+    """`statewise ARGUMENTS` in a process of its own. It is forked, to save the imports."""
+
+    def __init__(self, *arguments, before=None):
+        self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        context = multiprocessing.get_context("fork")
+        self.process = context.Process(target=self._run, args=(arguments, before))
+        self.process.start()
+        self.pid = self.process.pid
+
+    def _run(self, arguments, before):
+        os.setsid()
+        for descriptor in (1, 2):
+            os.dup2(self.log.fileno(), descriptor)
+        sys.stdout = sys.stderr = open(1, "w", buffering=1, closefd=False)  # noqa: SIM115
+        if before:
+            before()
+        main([str(argument) for argument in arguments])
+
+    def wait(self):
+        """The exit status."""
+        self.process.join(240)
+        assert self.process.exitcode is not None, self.output
+        return self.process.exitcode
+
+    def succeed(self):
+        assert self.wait() == 0, self.output
+        return self.output
+
+    @property
+    def output(self):
+        return os.pread(self.log.fileno(), 10**7, 0).decode()
+
+
+def progress(folder):
+    return max((run.last_generation() for run in runs_below(Path(folder))), default=0)
+
+
+def assert_close(actual, expected, tolerance):
+    np.testing.assert_allclose(np.asarray(actual), np.asarray(expected), tolerance, tolerance)

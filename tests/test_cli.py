@@ -1,0 +1,257 @@
+"""What users type: good input in any dress, and bad input refused before anything is made."""
+
+import os
+import resource
+import shutil
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import CAR, COMPOSER, ROOT, Command, spec, toy, train
+
+import statewise
+from statewise.cli.keys import KEYS
+from statewise.cli.main import main
+from statewise.config.compose import Composer
+from statewise.config.overrides import Assignment, parse
+from statewise.runs.plan import Planner
+
+BAD = [
+    (["loss.margn=1"], "Did you mean 'loss.margin'?"),
+    (["width=3"], "'critic.width' or 'policy.width'"),
+    (["gama=0.9"], "Did you mean 'gamma'?"),
+    (["+gama=0.9"], "Did you mean 'gamma'?"),
+    (["loss=hnge"], "Did you mean 'hinge'?"),
+    (["env=CartPole"], "Did you mean 'cartpole'?"),
+    (["--multi"], "Did you mean '--multirun'?"),
+    (["loss"], "key=value"),
+    (["loss.margin=-1"], "loss.margin=-1"),
+    (["loss.margin=wide"], "loss.margin=wide"),
+    (["loss.classifier=ration"], "Did you mean 'ratio'?"),
+    (["loss.skip=maybe"], "true or false"),
+    (["loss=impala", "loss.margin=1"], "impala has no margin"),
+    (["gamma=1.5"], "less than or equal to 1"),
+    (["gamma=nan"], "gamma=nan"),
+    (["gamma=${nowhere}"], "nowhere"),
+    (["gamma=(("], "Cannot read"),
+    (["policy.width=0"], "policy.width=0"),
+    (["policy.width=true"], "should be a number"),
+    (["policy.activation=rellu"], "'relu' or 'tanh'"),
+    (["policy.sigma.init=2"], "policy.sigma.max=0.5"),
+    (["seed=-1"], "seed=-1"),
+    (["seed=0,1"], "Add -m"),
+    (["-m", "seed=range(5,1)"], "no values"),
+    (["-m", "workers=1,2"], "one value for the whole command"),
+    (["total_steps=9", "generations=9"], "one budget"),
+    (["replay.size=5"], "replay.sample=128"),
+    (["update.minibatches=999"], "192 trajectories"),
+    (["output_dir=/dev/null/runs"], "Cannot write"),
+    (["output_dir=/proc/runs"], "Cannot write"),
+    (["device=cuda:99"], "no such GPU"),
+    (["wandb.mode=online"], "wandb login"),
+    (["hydra.run.dir=x"], "use output_dir"),
+    (["hydra/launcher=slurm"], "submitit_slurm"),
+    (["--config-dir", "nowhere"], "not a folder"),
+    (["+experiment=nowhere.yaml"], "Cannot read nowhere.yaml"),
+    (["env=gym"], "needs env.id"),
+    (["env=gym", "env.id=CartPol-v1"], "CartPole"),
+    (["env=gym", "env.id=nowhere:Env-v0"], "nowhere"),
+    (["env=gym", "env.id=CartPole-v1", "env.kwargs.size=1"], "size"),
+    (["env=gym", "env.id=CartPole-v1", "env.wrappers=[os.system]"], "not a subclass"),
+    (["env=cartpole", "loss=dpg"], "continuous actions"),
+    (["loss=dpg", "entropy.bonus=1"], "no meaning"),
+    (["loss._target_=toys.absent"], "cannot import 'toys.absent'"),
+    (["loss=spo", "loss._target_=toys.averaged"], "a loss for each sample"),
+    (["loss=spo", "+loss.extra=1"], "extra"),
+    (toy("Spaces", "env.kwargs.observation=image"), "images are not supported"),
+    (toy("Spaces", "env.kwargs.observation=text"), "Text"),
+    (toy("Spaces", "env.kwargs.action=nested"), "action space"),
+    (toy("Toy", "eval.labels=true"), "tensor environment"),
+]
+
+
+@pytest.mark.parametrize(("arguments", "words"), BAD, ids=[" ".join(x) for x, _ in BAD])
+def test_bad_input_gets_one_message_and_no_folder(here, capsys, monkeypatch, arguments, words):
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    monkeypatch.setenv("NETRC", str(here / "absent"))
+    with pytest.raises(SystemExit) as stop:
+        main(["train", *arguments])
+    assert stop.value.code == 2
+    assert words in capsys.readouterr().err
+    assert list(here.iterdir()) == []
+
+
+def test_a_missing_simulator_names_its_extra(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "Box2D", None)
+    with pytest.raises(statewise.UserError, match=r"\.\[box2d\]"):
+        Planner(1).check(spec("env=lunar_lander"))
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(
+    f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}, *a{i}]\n" for i in range(40)
+)
+LIMITS = [
+    (["train", "-m", "seed=range(1000000000000)"], "", "100,000"),
+    (["train", "-m", "seed=range(9999)", "policy.width=range(1,999)"], "", "100,000"),
+    (["sweep", "margin", "study.trials=1e9"], "", "100,000"),
+    (["train", "policy.width=1e9"], "", "8192"),
+    (["train", "total_steps=1e15"], "", "10,000,000"),
+    (["train", "replay.size=1e9"], "", "GiB of memory"),
+    (["train", "rollout.envs=1e12"], "", "GiB of memory"),
+    (["train", "+experiment=file.yaml"], BOMB, "aliases expanded"),
+    (["sweep", "file.yaml"], BOMB, "aliases expanded"),
+    (["sweep", "file.yaml"], "a: &a [*a]", "aliases expanded"),
+    (["sweep", "file.yaml"], "[" * 50 + "]" * 50, "32 levels"),
+    (["sweep", "file.yaml"], "[" * 100_000, "nesting"),
+    (["sweep", "file.yaml"], "#" * 2**21, "the limit is 1,048,576"),
+]
+
+
+@pytest.mark.parametrize(("arguments", "text", "words"), LIMITS, ids=range(len(LIMITS)))
+def test_input_past_a_limit_is_refused_under_caps_on_memory_and_time(here, arguments, text, words):
+    def cap():
+        import psutil
+
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+    (here / "file.yaml").write_text(text)
+    command = Command(*arguments, before=cap)
+    assert command.wait() == 2, command.output
+    assert words in command.output
+    assert os.listdir(here) == ["file.yaml"]  # noqa: PTH208
+
+
+def test_help_lists_every_group_and_key_without_importing_torch():
+    script = (
+        "from statewise.cli.main import *\ntry: main(['train', '-h'])\nfinally: print(*sys.modules)"
+    )
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert {"rocket_car", "weighted_hinge", "n_step", "on_policy"} <= set(printed.split())
+    assert not {"torch", "lightning", "pandas", "wandb"} & set(printed.split())
+    listed = {word for keys in KEYS for word in keys.replace(",", " ").replace(".", " ").split()}
+    internal = {"name", "_target_", "digest", "labels", "recipe"}
+    assert {key.split(".")[-1] for key in spec().flat} - internal <= listed
+
+
+@pytest.mark.parametrize("env", [x for x in COMPOSER.options("env") if x != "gym"])
+def test_every_environment_composes_with_every_loss(env):
+    planner = Planner(1)
+    for loss in COMPOSER.options("loss"):
+        if loss != "dpg" or env not in ("cartpole", "acrobot", "lunar_lander", "tabular"):
+            assert planner.check(spec(f"env={env}", f"loss={loss}")).memory < 200e6
+
+
+def test_the_defaults_are_the_papers():
+    flat = spec("loss=hinge").flat
+    expected = {"rollout.envs": 64, "rollout.steps": 200, "replay.size": 5000, "replay.sample": 128}
+    expected |= {"policy.width": 128, "critic.width": 128, "optimizer.lr": 1e-3, "gamma": 0.99}
+    expected |= {"loss.margin": 0.5, "generations": 150, "advantage.cap": True, "schedule.lr": 1}
+    assert {key: flat[key] for key in expected} == expected
+    assert spec().minibatches == 192
+    assert not spec("env=cartpole", "recipe=replay").advantage.cap
+
+
+@pytest.mark.parametrize("loss", ["hinge", "weighted_hinge"])
+@pytest.mark.parametrize("env", ["cartpole", "pendulum", "lunar_lander", "hopper"])
+def test_sign_labels_are_not_centred_by_default(env, loss):
+    assert spec(f"env={env}", f"loss={loss}").update.advantages != "standardized"
+
+
+values = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False)
+    | st.text(st.characters(codec="utf-8", exclude_categories=["Cc"])),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abc"), inner),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(values)
+def test_any_value_survives_being_written_as_an_override(value):
+    assert parse(str(Assignment("key", value))).value == value
+
+
+@pytest.mark.parametrize(
+    "dress",
+    [
+        lambda text: b"\xef\xbb\xbf" + text.encode(),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: ("\n\n# café\n" + text + "\n\n").encode(),
+        lambda text: text.replace("# @package _global_\n", "").encode(),
+    ],
+)
+def test_a_config_file_as_people_save_it(tmp_path, dress):
+    folder = tmp_path / "mes réglages" / "experiment"
+    folder.mkdir(parents=True)
+    text = "# @package _global_\ndefaults:\n  - override /loss: ppo\noptimizer:\n  lr: 2e-3\n"
+    (folder / "mine.yaml").write_bytes(dress(text))
+    expected = spec("loss=ppo", "optimizer.lr=0.002")
+    assert Composer([folder.parent]).spec(["+experiment=mine"]) == expected
+    assert spec(f"+experiment={folder / 'mine.yaml'}") == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"optimizer:\n\tlr: 1\n", "line 2.*not tabs"),
+        (b"gamma: 0.9\ngamma: 0.8\n", "'gamma' appears twice"),
+        ("gamma: 0.9".encode("utf-16"), "not UTF-8"),
+        (b"Gamma: 0.9", "Did you mean 'gamma'"),
+        (b"loss: ppo", "override /loss"),
+    ],
+)
+def test_an_unclear_config_file_gets_its_cause_named(tmp_path, content, words):
+    (tmp_path / "mine.yaml").write_bytes(content)
+    with pytest.raises(statewise.UserError, match=words):
+        spec(f"+experiment={tmp_path / 'mine.yaml'}")
+
+
+def test_a_users_file_may_not_hide_behind_a_bundled_one(tmp_path):
+    shutil.copytree(ROOT / "conf/loss", tmp_path / "loss")
+    with pytest.raises(statewise.UserError, match="would be ignored"):
+        Composer([tmp_path])
+
+
+def test_a_run_has_its_files_its_metrics_and_a_quiet_terminal(here):
+    folder = here / "mes résultats, 1=2 [b]"
+    command = [sys.executable, "-m", "src.train", "loss=hinge", *CAR, f"output_dir={folder}"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert done.stderr == ""
+    assert "38.78" in done.stdout
+    assert str(folder) in done.stdout
+    assert len(done.stdout.splitlines()) < 8
+    (run,) = folder.glob("rocket_car_hinge_seed-0")
+    files = {"config.yaml", "metrics.csv", "result.json", "policy.pt", "checkpoint.pt"}
+    assert files <= {path.name for path in run.iterdir()}
+    logged = "generation env_steps return cost eval_return eval_cost policy_loss value_loss skipped"
+    logged += " ratio_mean ratio_std kl sigma explained_variance steps_per_second"
+    assert set(logged.split()) <= set((run / "metrics.csv").read_text().splitlines()[0].split(","))
+
+
+def test_the_python_interface(here):
+    settings = dict(line.split("=") for line in CAR) | {"seed": range(2), "loss": "hinge,impala"}
+    runs = statewise.load_runs(statewise.train(settings))
+    assert runs[["loss", "seed"]].to_numpy().tolist() == [
+        [x, y] for x in ("hinge", "impala") for y in (0, 1)
+    ]
+    assert (runs.env_steps == 4 * 2 * 200).all()
+    policy = statewise.load_policy(runs.run_dir[0])
+    assert policy([[0, 1], [1, 0], [2, 2]]).shape == (3, 1)
+    with pytest.raises(statewise.UserError, match="a batch of observations"):
+        policy([0, 1])
+    with pytest.raises(statewise.UserError, match="holds 4 runs"):
+        statewise.load_policy("outputs")
+
+
+def test_an_objective_that_cannot_be_compiled_still_trains_and_says_so(tmp_path, capsys):
+    (run,) = train(tmp_path, *CAR, "loss=spo", "loss._target_=toys.exotic")
+    assert run.result()["status"] == "finished"
+    assert "erf is not supported" in capsys.readouterr().out

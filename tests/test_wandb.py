@@ -1,0 +1,184 @@
+"""Real offline W&B runs, read back with W&B's own tools."""
+
+import getpass
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+from support import CAR, Command, eventually, toy
+
+import statewise
+from statewise.runs.folder import runs_below
+
+OFFLINE = ["wandb.mode=offline", "workers=1"]
+
+
+def records(run):
+    """The protocol buffers in a .wandb file, which is laid out as a LevelDB log."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    (file,) = run.glob("*.wandb")
+    data, at, pending, block = file.read_bytes(), 7, b"", 32768
+    while at + 7 <= len(data):
+        if block - at % block < 7:
+            at += block - at % block
+            continue
+        length, kind = int.from_bytes(data[at + 4 : at + 6], "little"), data[at + 6]
+        pending, at = pending + data[at + 7 : at + 7 + length], at + 7 + length
+        if kind in (1, 4):
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def read_back(folder):
+    found = {}
+    for path in (folder / "wandb").glob("offline-run-*"):
+        by_type = {}
+        for record in records(path):
+            kind = record.WhichOneof("record_type")
+            by_type.setdefault(kind, []).append(getattr(record, kind))
+        run = by_type["run"][0]
+        assert run.display_name not in found
+        found[run.display_name] = {
+            "path": path,
+            "run": run,
+            "config": values(run.config.update),
+            "history": [values(row.item) for row in by_type.get("history", [])],
+            "summary": values(item for row in by_type.get("summary", []) for item in row.update),
+            "exit_code": by_type["exit"][0].exit_code,
+            "records": by_type,
+        }
+    return found
+
+
+def values(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+@pytest.fixture(scope="module")
+def multirun(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mirrored")
+    arguments = [
+        "train",
+        "-m",
+        *CAR,
+        *OFFLINE,
+        "loss=hinge,impala",
+        "seed=0,1",
+        f"output_dir={folder}",
+    ]
+    Command(*arguments, "generations=2").succeed()
+    Command(*arguments).succeed()
+    return folder, Command(*arguments).succeed()
+
+
+def test_each_seed_is_one_run_with_its_own_config_and_each_setting_a_group(multirun):
+    folder, output = multirun
+    remote, local = read_back(folder), runs_below(folder)
+    assert sorted(remote) == [run.path.name for run in local]
+    for run in local:
+        mirrored = remote[run.path.name]
+        assert run.config().items() <= mirrored["config"].items()
+        assert len(mirrored["history"]) == 4
+        for sent, row in zip(mirrored["history"], run.metrics(), strict=True):
+            assert row.items() <= sent.items()
+        assert mirrored["summary"]["score"] == run.result()["score"]
+        assert [
+            (x.glob_name, x.step_metric) for x in mirrored["records"]["metric"] if x.glob_name
+        ] == [("*", "env_steps")]
+    groups = [remote[run.path.name]["run"].run_group for run in local]
+    assert groups[0] == groups[1] != groups[2] == groups[3]
+    assert f"wandb sync {folder}/wandb/offline-run-*" in output
+    assert "wandb:" not in output
+
+
+def test_wandbs_own_reader_agrees(multirun):
+    run = runs_below(multirun[0])[0]
+    (file,) = read_back(multirun[0])[run.path.name]["path"].glob("*.wandb")
+    command = [sys.executable, "-m", "wandb", "leet", "summary", file]
+    environment = os.environ | {"WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline"}
+    printed = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
+    assert str(run.result()["score"]) in printed.stdout
+
+
+def test_nothing_about_the_machine_is_recorded(multirun):
+    for mirrored in read_back(multirun[0]).values():
+        assert not {"environment", "stats", "output_raw", "artifact"} & mirrored["records"].keys()
+        assert list((mirrored["path"] / "files").iterdir()) == []
+        assert mirrored["run"].host == ""
+        assert not mirrored["run"].git.commit
+        recorded = repr(mirrored["records"])
+        for secret in (
+            str(multirun[0]),
+            sys.prefix,
+            f'"{socket.gethostname()}"',
+            f'"{getpass.getuser()}"',
+        ):
+            assert secret not in recorded
+
+
+def test_a_crash_is_a_failure_on_disk_in_wandb_and_in_the_report(tmp_path):
+    settings = toy("Faulty", "env.kwargs.fault=raise", "rollout.envs=1", "generations=2")
+    Command("train", "-m", *settings, *OFFLINE, "seed=range(4)", f"output_dir={tmp_path}").succeed()
+    remote, local = read_back(tmp_path), runs_below(tmp_path)
+    assert {run.result()["status"] for run in local} == {"finished", "failed"}
+    for run in local:
+        result, mirrored = run.result(), remote[run.path.name]
+        assert mirrored["summary"]["status"] == result["status"]
+        assert mirrored["exit_code"] == (result["status"] == "failed")
+        assert result["status"] == "finished" or "broke at step 100 " in result["error"]
+    assert "the simulator broke" in (tmp_path / "report.html").read_text()
+
+
+def test_a_study_labels_its_runs_and_adds_a_summary_run(tmp_path):
+    study = [
+        "study.trials=2",
+        "study.tune_seeds=1",
+        "study.confirm_seeds=1",
+        f"output_dir={tmp_path}",
+    ]
+    Command("sweep", "margin", *CAR, *OFFLINE, *study).succeed()
+    remote = read_back(tmp_path)
+    summary = remote.pop("margin summary")
+    assert len(remote) == 6
+    for mirrored in remote.values():
+        labels = mirrored["config"]["labels"]
+        assert {f"{key}:{labels[key]}" for key in ("variant", "trial", "phase")} <= {
+            *mirrored["run"].tags
+        }
+    assert {x["summary"]["status"] for x in remote.values()} == {"finished", "pruned"}
+    assert (
+        summary["summary"]["verdict"]
+        == json.loads((tmp_path / "summary.json").read_text())["verdict"]
+    )
+    assert list(summary["path"].glob("files/media/table/verdict*"))
+    assert list(summary["path"].glob("files/media/images/curves*"))
+
+
+def test_an_unreachable_service_leaves_offline_runs_and_says_so(tmp_path, monkeypatch):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))  # Bound but not listening: it refuses every connection.
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{unused.getsockname()[1]}")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        monkeypatch.setenv("WANDB_INIT_TIMEOUT", "2")
+        output = Command("train", *CAR, "wandb.mode=online", f"output_dir={tmp_path}").succeed()
+    assert "could not be reached" in output
+    assert "wandb sync" in output
+    assert len(read_back(tmp_path)) == 1
+
+
+def test_a_service_that_dies_costs_no_work_and_the_next_command_catches_up(tmp_path):
+    arguments = ["train", "-m", *CAR, *OFFLINE, "policy.width=7,8,9", "generations=150"]
+    command = Command(*arguments, f"output_dir={tmp_path}")
+    eventually(lambda: list(tmp_path.glob("wandb/offline-run-*/*.wandb")))
+    for child in psutil.Process(command.pid).children(recursive=True):
+        if child.is_running() and "wandb-core" in child.name():
+            child.kill()
+    assert "W&B does not have every run" in command.succeed()
+    assert set(statewise.load_runs(tmp_path).status) == {"finished"}
+    Command(*arguments, f"output_dir={tmp_path}").succeed()
+    assert [len(x["history"]) for x in read_back(tmp_path).values()] == [150] * 3
