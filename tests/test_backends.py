@@ -5,7 +5,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import CAR, assert_close, fit, population, weights
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -15,6 +14,7 @@ from statewise.backends.compiled import CompiledBackend
 from statewise.backends.eager import TorchBackend
 from statewise.rows import ahead, total
 from statewise.training.module import Loop
+from support import CAR, assert_close, fit, population, weights
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
@@ -186,8 +186,12 @@ class Tape(TorchDispatchMode):
                 self.result = self.step(*inputs)
             return self.result
         now = {id(old): new for old, new in zip(self.inputs, inputs, strict=True)}
+
+        def current(tensor):
+            return now.get(id(tensor), tensor)
+
         for func, args, kwargs, output in self.calls:
-            args, kwargs = tree_map_only(torch.Tensor, lambda x: now.get(id(x), x), (args, kwargs))
+            args, kwargs = tree_map_only(torch.Tensor, current, (args, kwargs))
             with torch.no_grad():
                 again = func(*args, **kwargs)
             now |= {id(a): b for a, b in zip(tree_leaves(output), tree_leaves(again), strict=True)}

@@ -9,7 +9,6 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import CAR, COMPOSER, ROOT, Command, spec, toy, train
 
 import statewise
 from statewise.cli.keys import KEYS
@@ -17,6 +16,7 @@ from statewise.cli.main import main
 from statewise.config.compose import Composer
 from statewise.config.overrides import Assignment, parse
 from statewise.runs.plan import Planner
+from support import CAR, COMPOSER, ROOT, Command, spec, toy, train
 
 BAD = [
     (["loss.margn=1"], "Did you mean 'loss.margin'?"),

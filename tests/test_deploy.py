@@ -6,9 +6,9 @@ import imageio.v3 as imageio
 import pytest
 import torch
 import yaml
-from support import CAR, Command, toy, train
 
 import statewise
+from support import CAR, Command, toy, train
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from support import assert_close, population, train
 
 from statewise.backends.eager import perceptron
 from statewise.training.batch import Facts
+from support import assert_close, population, train
 
 
 @pytest.mark.parametrize(

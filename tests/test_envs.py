@@ -4,17 +4,17 @@ import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
-import toys
 import torch
 from gymnasium.utils.env_checker import check_env
 from gymnasium.vector.utils import batch_space
-from support import assert_close, fit, population, toy, train
 
 import statewise
+import toys
 from statewise.cli.main import main
 from statewise.envs.classic import Acrobot, CartPole, Pendulum
 from statewise.envs.rocket_car import RocketCar
 from statewise.networks.spaces import Layout, encode
+from support import assert_close, fit, population, toy, train
 
 
 @pytest.mark.parametrize("kind", [CartPole, Pendulum, Acrobot])

@@ -9,11 +9,11 @@ import subprocess
 
 import pytest
 import torch
-from support import CAR, Command, outcome, outcomes, toy, train
 
 import statewise
 from statewise.errors import UserError
 from statewise.runs.folder import runs_below
+from support import CAR, Command, outcome, outcomes, toy, train
 
 SHORT = ["rollout.envs=1", "rollout.steps=32", "generations=6", "seed=range(4)", "workers=1"]
 
@@ -129,7 +129,7 @@ def test_a_newer_format_is_refused_and_left_alone(tmp_path, name):
 
 def test_an_error_in_a_users_code_fails_its_runs_with_a_traceback_on_file(tmp_path, monkeypatch):
     monkeypatch.setattr("statewise.training.rollout.Rollout.gather", lambda *_: 1 / 0)
-    with pytest.raises(UserError, match="No run succeeded. ZeroDivisionError"):
+    with pytest.raises(UserError, match=r"No run succeeded\. ZeroDivisionError"):
         train(tmp_path, *CAR)
     assert "Traceback" in (runs_below(tmp_path)[0].path / "error.txt").read_text()
     monkeypatch.undo()

@@ -12,7 +12,6 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from support import CAR, COMPOSER, assert_close, fit, population, spec, toy, train, weights
 
 import statewise
 from statewise.advantages import Steps, retrace
@@ -21,6 +20,7 @@ from statewise.config.jobs import expand
 from statewise.config.overrides import parse
 from statewise.errors import UserError
 from statewise.training.batch import Facts
+from support import CAR, COMPOSER, assert_close, fit, population, spec, toy, train, weights
 
 RAW = ["normalize.rewards=false", "normalize.observations=false"]
 
@@ -87,7 +87,8 @@ def test_the_normaliser_and_the_action_limits_go_with_the_policy(tmp_path):
     assert len(np.unique(expected)) > 4
     assert np.abs(expected).max() == np.float32(0.1)
 
-    script = f"import statewise; print(statewise.load_policy({str(run.path)!r})({seen.tolist()}).tolist())"
+    script = f"import statewise; act = statewise.load_policy({str(run.path)!r})\n"
+    script += f"print(act({seen.tolist()}).tolist())"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
     assert_close(json.loads(printed), expected, 1e-5)
     assert_close(onnx_actions(run, seen), expected, 1e-5)

@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from support import ROOT, fit, population, spec, toy, train
 
 from statewise.errors import UserError
 from statewise.runs.plan import Planner
+from support import ROOT, fit, population, spec, toy, train
 
 CASES = {x["name"]: x for x in json.loads((ROOT / "tests/data/tabular.json").read_text())["cases"]}
 FROZEN = ["policy.depth=0", "critic.depth=0", "optimizer.lr=1e-30", "critic.gain_rate=0"]

@@ -5,6 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+from statewise.runs.folder import RunFolder
+from statewise.runs.plan import PROCESS_BYTES, Planner
+from statewise.training.population import Population
 from support import (
     CAR,
     COMPOSER,
@@ -17,10 +21,6 @@ from support import (
     train,
     weights,
 )
-
-from statewise.runs.folder import RunFolder
-from statewise.runs.plan import PROCESS_BYTES, Planner
-from statewise.training.population import Population
 
 PPO = ["env=pendulum", "loss=ppo", "rollout.envs=3", "rollout.steps=16", "update.epochs=2"]
 DPG = ["env=pendulum", "loss=dpg", "rollout.envs=3", "replay.sample=5", "update.minibatches=2"]

@@ -5,11 +5,11 @@ import signal
 
 import psutil
 import pytest
-from support import CAR, Command, eventually, outcome, outcomes, progress, toy, train
 
 from statewise.errors import UserError
 from statewise.runs.folder import runs_below
 from statewise.runs.recorder import Recorder
+from support import CAR, Command, eventually, outcome, outcomes, progress, toy, train
 
 LONG = ["train", "-m", *CAR, "generations=250", "eval.every=50", "schedule.lr=0.1", "seed=0,1,2"]
 

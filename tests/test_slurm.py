@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-import slurm_cluster
-from support import CAR, Command, eventually, outcomes, progress, train
 
+import slurm_cluster
 from statewise.runs.folder import runs_below
+from support import CAR, Command, eventually, outcomes, progress, train
 
 STUDY = [
     *("sweep", "margin", *CAR, "generations=1500", "eval.every=500", "study.rungs=[]"),

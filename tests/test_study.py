@@ -8,7 +8,6 @@ import time
 
 import optuna
 import pytest
-from support import CAR, COMPOSER, ROOT, Command, eventually, outcome, train
 
 import statewise
 from statewise.cli.main import main
@@ -16,6 +15,7 @@ from statewise.config.overrides import parse
 from statewise.runs.folder import RunFolder, runs_below
 from statewise.study.definition import from_file, from_overrides
 from statewise.study.trials import Trials
+from support import CAR, COMPOSER, ROOT, Command, eventually, outcome, train
 
 STUDY = """\
 study: {trials: 6, tune_seeds: 2, confirm_seeds: 4, batch: 3}

@@ -4,11 +4,11 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from support import assert_close, fit, population, weights
 from torch import nn
 
 from statewise.training.batch import Facts, as_samples
 from statewise.training.module import Loop
+from support import assert_close, fit, population, weights
 
 
 def linear_layers(module):

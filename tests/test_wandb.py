@@ -9,10 +9,10 @@ import sys
 
 import psutil
 import pytest
-from support import CAR, Command, eventually, toy
 
 import statewise
 from statewise.runs.folder import runs_below
+from support import CAR, Command, eventually, toy
 
 OFFLINE = ["wandb.mode=offline", "workers=1"]
 

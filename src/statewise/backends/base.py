@@ -6,7 +6,6 @@ They are NumPy arrays or tensors, as the back end chooses; the loop only slices 
 
 from collections.abc import Callable
 from itertools import pairwise
-from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -52,7 +51,7 @@ class Network(Protocol):
 
 
 class Backend(Protocol):
-    xp: ModuleType  # numpy or torch
+    xp: Any  # numpy or torch
     device: str
     uncompiled: list[str]  # The functions that could not be compiled, and why.
 

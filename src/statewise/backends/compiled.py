@@ -60,7 +60,7 @@ class CompiledNetwork:
 
 
 class CompiledBackend:
-    xp = np
+    xp: Any = np
     device = "cpu"
 
     def __init__(self) -> None:

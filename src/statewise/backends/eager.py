@@ -40,7 +40,7 @@ class TorchNetwork:
 
 
 class TorchBackend:
-    xp = torch
+    xp: Any = torch
 
     def __init__(self, device: str, graphs: bool) -> None:
         self.device = device

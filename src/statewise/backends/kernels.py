@@ -12,7 +12,7 @@ Floats = np.ndarray[Any, np.dtype[np.float32]]
 Ints = np.ndarray[Any, np.dtype[np.int64]]
 
 CHUNK = 128  # Samples that `predict` takes through all layers at once, to stay in cache.
-_OPTIONS = {"cache": True, "error_model": "numpy", "fastmath": {"contract"}}
+_OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 # A minimax fit of tanh(x) / x as a ratio of quartics in x^2, within 3e-8 of it for |x| <= 9.
 _P1, _P2, _P3, _P4 = f32([0.133839804, 0.00349899624, 2.06612655e-05, 1.34198263e-08])

@@ -46,3 +46,5 @@ def main(argv: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt as stop:
         print(str(stop) or "Interrupted.", file=sys.stderr)
         sys.exit(130)
+    finally:
+        gc.freeze()  # Or the interpreter would look through them all again as it exits.

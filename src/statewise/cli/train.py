@@ -42,6 +42,8 @@ def train_command(argv: Sequence[str], sweeps_allowed: bool = False) -> Path:
     argv = ["train", *["-m"] * bool(sweeps and not arguments.multirun), *argv]
     composer = Composer(arguments.config_dir)
     if any(item.is_interval or item.key.startswith("study.") for item in assignments):
+        if arguments.cfg:
+            raise UserError("A study has no settings until it has trials. Try --dry-run.")
         from statewise.cli.sweep import study_command
         from statewise.study.definition import from_overrides
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from ctypes.util import find_library
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -26,7 +27,7 @@ def write_video(env: gymnasium.Env, steps: Iterable[Step], file: Path) -> None:
             "Videos need imageio. In statewise's folder: pip install '.[video]'"
         ) from error
     fps = env.metadata.get("render_fps") or 30
-    options = {"duration": 1000 / fps, "loop": 0}
+    options: dict[str, Any] = {"duration": 1000 / fps, "loop": 0}
     if file.suffix.lower() == ".mp4":
         options = {"fps": fps, "macro_block_size": 2, "ffmpeg_log_level": "error"}
     with imageio.get_writer(file, **options) as writer:
@@ -35,7 +36,7 @@ def write_video(env: gymnasium.Env, steps: Iterable[Step], file: Path) -> None:
                 image = env.render()
             except Exception as error:
                 raise UserError(f"The environment cannot draw itself: {explain(error)}") from error
-            writer.append_data(np.asarray(image))  # type: ignore[attr-defined]
+            writer.append_data(np.asarray(image))
 
 
 def allow_drawing_without_a_screen() -> None:
@@ -53,7 +54,7 @@ def write_trace(env: gymnasium.Env, steps: Sequence[Step], file: Path) -> None:
     seen = [
         x.observation if simple else gymnasium.spaces.flatten(space, x.observation) for x in steps
     ]
-    series = {
+    series: dict[str, list[Any]] = {
         "observation": seen,
         "action": [x.action for x in steps],
         "reward": [x.reward for x in steps],

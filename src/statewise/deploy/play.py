@@ -71,5 +71,5 @@ def episode(env: gymnasium.Env, policy: Policy, seed: int, max_steps: int) -> It
 
 def _for_one(policy: Policy, env: gymnasium.Env) -> Callable[[Any], Any]:
     space, utils = env.observation_space, gymnasium.vector.utils
-    batch = utils.create_empty_array(space, 1)
+    batch: Any = utils.create_empty_array(space, 1)
     return lambda observation: policy.act(utils.concatenate(space, [observation], batch))[0]

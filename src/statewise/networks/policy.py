@@ -48,7 +48,7 @@ class Policy(nn.Module):
         return action.reshape(-1, *leaf.shape).to(getattr(torch, leaf.dtype))
 
     def act(self, observations: Any) -> np.ndarray:
-        """Greedy actions for a batch. For a Dict or Tuple space, pass a dict or tuple of batches."""
+        """Greedy actions for a batch. A Dict or Tuple space takes a dict or tuple of batches."""
         return self(*(_batch(leaf, observations) for leaf in self.layout.observation)).numpy()
 
 

@@ -49,7 +49,7 @@ class Weights:
         return {name: getattr(self, name) for name in ("values", "mean", "square", "count")}
 
     def step(self, settings: Array, moving: Array) -> None:
-        """`settings` [members, 1, 3] is (lr, eps, max_grad_norm); `moving` [members, 1] is 0 or 1."""
+        """`settings` [members, 1, 3] is (lr, eps, max_grad_norm). `moving` is 0 or 1 for each."""
         state = self.values, self.gradients, self.mean, self.square
         self._compiled_adam(settings, moving, self.count, *state)
 

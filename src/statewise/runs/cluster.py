@@ -27,7 +27,7 @@ Submit = Callable[[str, Path, Sequence[Path]], Any]
 
 
 def run_manifest(manifest: Path) -> None:
-    """What a job does. Before a time limit or pre-emption, submitit's SIGUSR2 asks it to requeue."""
+    """What a job does. Before a time limit or pre-emption, SIGUSR2 asks it to requeue."""
     allow_local_imports()
     listed = read_record(manifest)
     task = Task(

@@ -5,8 +5,11 @@ from __future__ import annotations
 import csv
 import io
 import os
+import platform
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -93,6 +96,7 @@ class RunFolder:
             "env_steps": 0,
             "error": None,
             "overrides": list(overrides),
+            "versions": _versions(),
         }
         write_record(self.path / RESULT, result, durable=False)
 
@@ -101,7 +105,8 @@ class RunFolder:
         write_text(self.path / CONFIG, to_yaml(spec.tree | {"output_dir": None}), durable)
 
     def update_result(self, status: Status, **fields: Any) -> None:
-        write_record(self.path / RESULT, {**self.result(), "status": status, **fields})
+        result = self.result() | {"status": status, "versions": _versions()} | fields
+        write_record(self.path / RESULT, result)
 
     def write_metrics(self, columns: Sequence[str], rows: Iterable[Sequence[float]]) -> None:
         write_text(self.path / METRICS, ",".join(columns) + "\n" + _csv(rows), durable=False)
@@ -109,6 +114,12 @@ class RunFolder:
     def append_metrics(self, rows: Iterable[Sequence[float]]) -> None:
         with (self.path / METRICS).open("a", encoding="utf-8") as file:
             file.write(_csv(rows))
+
+
+@cache
+def _versions() -> dict[str, str]:
+    packages = ("statewise", "torch", "numba", "numpy", "gymnasium", "lightning")
+    return {"python": platform.python_version()} | {name: version(name) for name in packages}
 
 
 def _csv(rows: Iterable[Sequence[float]]) -> str:

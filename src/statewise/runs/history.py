@@ -33,7 +33,7 @@ class History:
         return float(self.table[member, generation - 1, self.columns["eval_return"]])
 
     def flush(self, member: int, generation: int) -> None:
-        """Append the new rows. The first flush rewrites the file, dropping any torn or extra rows."""
+        """Append the new rows. The first flush rewrites the file, dropping torn or extra rows."""
         rows = self.table[member, self.written[member] : generation].tolist()
         if self.written[member]:
             self.runs[member].append_metrics(rows)

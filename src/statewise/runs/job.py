@@ -1,5 +1,6 @@
 """What a command asks for, and the pieces that it is carried out in."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from statewise.runs.folder import RunFolder
@@ -24,4 +25,4 @@ class Task(NamedTuple):
 
     def split(self, parts: int) -> list["Task"]:
         edges = [len(self.runs) * index // parts for index in range(parts + 1)]
-        return [self._replace(runs=self.runs[a:b]) for a, b in zip(edges, edges[1:], strict=False)]
+        return [self._replace(runs=self.runs[a:b]) for a, b in pairwise(edges)]

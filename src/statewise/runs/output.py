@@ -147,8 +147,7 @@ def prepare(run: RunFolder, job: Job, retry: bool) -> list[str]:
             reopen = True
             notes.append(f"{run.path}/metrics.csv was cut short, and is written again.")
     if reopen:
-        fresh = {"score": None, "scores": {}, "error": None, "overrides": list(job.overrides)}
-        run.update_result("interrupted", **fresh)
+        run.update_result("interrupted", score=None, scores={}, error=None, overrides=job.overrides)
     if stored != job.spec.replace(output_dir=None):
         run.write_config(job.spec)
     return notes

@@ -29,6 +29,8 @@ def core_count() -> int:
 def memory_limit(device: str) -> int:
     """The bytes that training may use: what is free, or any lower cap on this process."""
     if device != "cpu":
+        if int(device[5:] or 0) >= torch.cuda.device_count():
+            raise UserError(f"device={device}: PyTorch finds no such GPU.")
         return int(USABLE * torch.cuda.mem_get_info(device)[0])
     limits = [psutil.virtual_memory().available]
     if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
@@ -40,7 +42,7 @@ def memory_limit(device: str) -> int:
 
 
 class Planner:
-    """`workers` is how many populations train at once, and `memory` what each may use."""
+    """`workers` is how many populations train at once, and on a cluster `memory` is each job's."""
 
     def __init__(self, workers: int | None, memory: int | None = None) -> None:
         self.workers, self.memory = workers, memory

@@ -1,5 +1,6 @@
 """Runs tasks on this machine: a new process for each, so that a crash takes nothing else along."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -76,7 +77,7 @@ def run_pool(tasks: Sequence[Task], workers: int, watcher: Watcher) -> None:
     if any(task.device == "cpu" for task in tasks):
         import statewise.backends.compiled  # noqa: F401  Loaded once, and inherited by each fork.
     queue = deque(Attempt(task) for task in tasks)
-    active: dict[int, tuple[Attempt, BaseProcess, Connection]] = {}
+    active: dict[Any, tuple[Attempt, BaseProcess, Connection]] = {}
     try:
         while queue or active:
             if watcher.tick([attempt.task for attempt, _, _ in active.values()]):
@@ -86,7 +87,7 @@ def run_pool(tasks: Sequence[Task], workers: int, watcher: Watcher) -> None:
                 process, errors = _start(attempt)
                 active[process.sentinel] = attempt, process, errors
             for sentinel in wait(list(active), timeout=0.25):
-                attempt, process, errors = active.pop(sentinel)  # type: ignore[call-overload]
+                attempt, process, errors = active.pop(sentinel)
                 reason = _outcome(process, errors)
                 if not watcher.tick([]):
                     queue.extendleft(attempt.follow_up(reason, watcher))
@@ -109,6 +110,7 @@ def _start(attempt: Attempt) -> tuple[BaseProcess, Connection]:
 
 def _work(task: Task, parent: int, errors: Connection) -> None:
     stop = signals.become_child(parent)
+    gc.freeze()  # Collecting the parent's objects would only copy the pages that they share.
     try:
         train_task(task, stop)
     except MemoryError:

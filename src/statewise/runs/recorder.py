@@ -1,10 +1,7 @@
 """Follows a population as it trains: evaluations, metrics, checkpoints and results."""
 
-import platform
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 from statewise.runs.checkpoint import PREVIOUS, save_checkpoint, save_tensors
@@ -37,7 +34,7 @@ class Recorder:
                 self.history.restore(member, saved["history"])
                 if not population.restore(member, saved["state"]):
                     self.notes[member].append(
-                        "The environment did not repeat itself from its seed, so episodes restarted."
+                        "The environment did not repeat itself, so its episodes restarted."
                     )
         self.every = self.spec.eval.every or -(-self.spec.budget // EVALUATIONS)
 
@@ -111,11 +108,4 @@ class Recorder:
             env_steps=population.generation * spec.steps_per_generation,
             prefill_steps=max(prefilled, 0) * spec.rollout.steps * spec.replay.prefill,
             notes=list(dict.fromkeys(notes)),
-            versions=_versions(),
         )
-
-
-@cache
-def _versions() -> dict[str, str]:
-    packages = ("statewise", "torch", "numba", "numpy", "gymnasium", "lightning")
-    return {"python": platform.python_version()} | {name: version(name) for name in packages}

@@ -105,7 +105,8 @@ class Trials:
         sampler = getattr(optuna.samplers, kind)(**options)
         copy = optuna.create_study(direction="maximize", sampler=sampler)
         copy.add_trials(_as_evidence(earlier))
-        trial, params = copy.ask(), {}
+        trial = copy.ask()
+        params: dict[str, Any] = {}
         for key, dimension in self.variant.space.items():
             if self.variant.applies(key, params):
                 params[key] = dimension.tidy(trial._suggest(key, dimension.distribution))

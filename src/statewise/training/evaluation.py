@@ -48,7 +48,7 @@ class Evaluator:
         for first in range(0, self.settings.max_steps, STRIDE):
             for noise in backend.array(envs.draw(min(STRIDE, self.settings.max_steps - first))):
                 outputs = learner.policy.predict(learner.observations(envs.observations))
-                _, outcome = envs.step(*self._compiled_greedy(outputs), noise)
+                _, outcome = envs.step(self._compiled_greedy(outputs)[0], noise)
                 self._compiled_add(earned, going, outcome)
             if not going.any():
                 break

@@ -13,7 +13,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from statewise.backends.base import Array
 from statewise.spec import Spec
-from statewise.training.batch import Samples, Trajectories, as_samples
+from statewise.training.batch import Trajectories, as_samples
 from statewise.training.population import Metrics, Population
 
 
@@ -51,7 +51,7 @@ class Loop(lightning.LightningModule):
         self.outcome: Array = None
 
     @_captured
-    def training_step(self, draws: Draws) -> Array:  # type: ignore[override]
+    def training_step(self, draws: Draws) -> Array:
         """Algorithm 1 of Hu et al. It is also PPO: no replay, and advantages estimated once."""
         members = self.population
         learner, replay, backend = members.learner, members.replay, members.backend
@@ -61,9 +61,8 @@ class Loop(lightning.LightningModule):
         fresh, tallies = members.rollout.gather(draws.action_noise, draws.env_noise)
         if members.generation == 0 and not members.spec.replay.prefill:
             replay.add(fresh, draws.slots)
-        batch: Trajectories | Samples = learner.normalized(replay.join(fresh, draws.replayed))
-        if not recompute:
-            batch = learner.estimate(batch, learning=False)
+        joined = learner.normalized(replay.join(fresh, draws.replayed))
+        batch = joined if recompute else learner.estimate(joined, learning=False)
 
         statistics: Array = 0
         for order in draws.order:
@@ -79,7 +78,7 @@ class Loop(lightning.LightningModule):
         learner.end(as_samples(fresh.observations), statistics)
         return backend.xp.concatenate([tallies, statistics[:, 0]], 1)
 
-    def transfer_batch_to_device(self, generation: int, *_: Any) -> Draws:  # type: ignore[override]
+    def transfer_batch_to_device(self, generation: int, *_: Any) -> Draws:
         """Drawn here and not by a loader, which would run ahead of the checkpoints."""
         self.began = time.perf_counter()
         members, spec = self.population, self.population.spec

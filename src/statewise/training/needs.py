@@ -47,8 +47,6 @@ class Inspector:
             _check_objective(spec.loss)
         elif layout.action.counts:
             raise UserError(f"loss=dpg needs continuous actions, and env={spec.env.name} has none.")
-        if spec.device != "cpu" and int(spec.device[5:] or 0) >= torch.cuda.device_count():
-            raise UserError(f"device={spec.device}: PyTorch finds no such GPU.")
         return _estimate(spec, env, layout)
 
 

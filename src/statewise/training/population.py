@@ -100,9 +100,8 @@ class Population:
         for member in np.flatnonzero(~sound).tolist():
             if step := self.rollout.first_bad_step(member):
                 step += self.generation * self.spec.rollout.steps
-                self.failures[member] = (
-                    f"The environment gave a NaN or an infinity at step {step:,} of one of its copies"
-                )
+                where = f"at step {step:,} of one of its copies"
+                self.failures[member] = f"The environment gave a NaN or an infinity {where}"
             self.failures.setdefault(
                 member, f"Training diverged to NaN in generation {self.generation + 1}"
             )
@@ -129,9 +128,9 @@ class Population:
         return metrics
 
     def arrays(self) -> dict[str, Array]:
-        parts = {"learner": self.learner, "envs": self.envs, "replay": self.replay}
-        arrays = flatten({name: part.arrays() for name, part in parts.items()})  # type: ignore[attr-defined]
-        return arrays | {"episode": self.rollout.episode}
+        """All the state that lies in arrays, each with the member first."""
+        parts = {name: getattr(self, name).arrays() for name in ("learner", "envs", "replay")}
+        return flatten(parts | {"episode": self.rollout.episode})
 
     def save(self, member: int) -> dict[str, Any]:
         """Tensors and plain data. The tensors may share memory with the population."""
