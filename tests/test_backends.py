@@ -21,7 +21,7 @@ from support import CAR, assert_close, fit, population, weights
 @given(
     activation=st.sampled_from(["relu", "tanh"]),
     depth=st.integers(0, 3),
-    sizes=st.tuples(st.integers(1, 9), st.integers(1, 40), st.integers(1, 5)),
+    sizes=st.tuples(st.integers(1, 9), st.integers(1, 110), st.integers(1, 5)),
     samples=st.integers(1, 300),
     seed=st.integers(0, 999),
 )
@@ -31,7 +31,7 @@ def test_hand_written_derivatives_equal_autograd(activation, depth, sizes, sampl
     flat, x, d_out = (
         rng.normal(0, scale, size).astype(np.float32)
         for scale, size in [
-            (0.3, (2, shape.end + 2)),
+            (0.15, (2, shape.end + 2)),
             (2, (2, samples, sizes[0])),
             (1 / samples, (2, samples, sizes[2])),
         ]

@@ -47,10 +47,8 @@ def test_the_commands_run(page, here, monkeypatch):
             monkeypatch.chdir(words[0])
         elif program == "statewise":
             Command(*shrunk(words)).succeed()
-        elif words[0].endswith(".py"):
-            assert (ROOT / words[0]).is_file()
-        else:
-            assert program in ("pip", "source"), line
+        else:  # A benchmark, or these very tests.
+            assert (ROOT / words[0]).is_file(), line
 
 
 @pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, "python")], ids=lambda x: x.name)

@@ -73,5 +73,8 @@ class Backend(Protocol):
         It returns a tuple of such tensors, and may change its arguments in place.
         """
 
+    def eager(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Like `compile`, but PyTorch runs it on all members at once."""
+
     def capture(self, step: Callable[..., Array]) -> Callable[..., Array]:
         """Speed up a function that keeps all its state in arrays, and changes them in place."""

@@ -29,6 +29,7 @@ class CompiledNetwork:
         self.start, self.end = shape.offset, shape.end
         self.form = np.array(shape.sizes), shape.activation == "tanh"
         self.depth, self.width = len(shape.sizes) - 2, shape.sizes[1]
+        self.spare = np.empty(self.end, np.float32)
         self.chunk = np.empty((self.depth, kernels.CHUNK, self.width), np.float32)
         self._reserve(0)
 
@@ -53,9 +54,10 @@ class CompiledNetwork:
         return self._backward(d_outputs, to_inputs=True)
 
     def _backward(self, d_outputs: np.ndarray, to_inputs: bool) -> np.ndarray:
-        remembered = self.inputs, self.hidden, np.ascontiguousarray(d_outputs), self.scratch
+        remembered = self.inputs, self.hidden, np.ascontiguousarray(d_outputs)
+        room = self.scratch, self.spare, self.gradients
         return kernels.backward(
-            self.parameters, self.end, *self.form, *remembered, self.gradients, to_inputs
+            self.parameters, self.start, self.end, *self.form, *remembered, *room, to_inputs
         )
 
 
@@ -94,6 +96,9 @@ class CompiledBackend:
             return kernel(*arrays)
 
         return call
+
+    def eager(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *arrays: [x.numpy() for x in function(*map(torch.from_numpy, arrays))]
 
     def capture(self, step: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
         return step

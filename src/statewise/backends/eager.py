@@ -65,6 +65,9 @@ class TorchBackend:
     def compile(self, function: Callable[..., Any], shared: int = 0) -> Callable[..., Any]:
         return function
 
+    def eager(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
     def capture(self, step: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return CudaGraph(step, self.device) if self.graphs else step
 

@@ -12,11 +12,12 @@ Floats = np.ndarray[Any, np.dtype[np.float32]]
 Ints = np.ndarray[Any, np.dtype[np.int64]]
 
 CHUNK = 128  # Samples that `predict` takes through all layers at once, to stay in cache.
+SMALL_PRODUCT = 10**6  # Multiplications up to which OpenBLAS does not first copy its operands.
 _OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 # A minimax fit of tanh(x) / x as a ratio of quartics in x^2, within 3e-8 of it for |x| <= 9.
-_P1, _P2, _P3, _P4 = f32([0.133839804, 0.00349899624, 2.06612655e-05, 1.34198263e-08])
-_Q1, _Q2, _Q3, _Q4 = f32([0.467173019, 0.025890207, 0.000329103865, 7.80473109e-07])
+_P1, _P2, _P3, _P4 = map(f32, [0.133839804, 0.00349899624, 2.06612655e-05, 1.34198263e-08])
+_Q1, _Q2, _Q3, _Q4 = map(f32, [0.467173019, 0.025890207, 0.000329103865, 7.80473109e-07])
 
 
 @njit(inline="always", **_OPTIONS)
@@ -35,15 +36,29 @@ def _layer(flat: Floats, start: int, inputs: int, outputs: int) -> tuple[Floats,
     return flat[start:bias].reshape(inputs, outputs), flat[bias : bias + outputs]
 
 
+@njit(inline="always", **_OPTIONS)
+def _rows_at_once(samples: int, width: int) -> int:
+    """Equal chunks whose products are small, unless a wide layer would make them too short."""
+    most = SMALL_PRODUCT // width**2
+    return samples if most < 96 else -(-samples // -(-samples // most))
+
+
 @njit(**_OPTIONS)
-def _forward_member(
-    flat: Floats, start: int, sizes: Ints, tanh: bool, x: Floats, hidden: Floats, out: Floats
+def _forward_rows(
+    flat: Floats,
+    start: int,
+    sizes: Ints,
+    tanh: bool,
+    x: Floats,
+    hidden: Floats,
+    first: int,
+    out: Floats,
 ) -> None:
     samples, depth = len(x), len(sizes) - 2
     for layer in range(depth + 1):
         matrix, bias = _layer(flat, start, sizes[layer], sizes[layer + 1])
         start += matrix.size + bias.size
-        y = out if layer == depth else hidden[layer][:samples]
+        y = out if layer == depth else hidden[layer][first : first + samples]
         np.dot(x, matrix, y)
         if layer == depth:
             for i in range(samples):
@@ -69,7 +84,7 @@ def predict(
     for m in range(len(x)):
         for first in range(0, x.shape[1], CHUNK):
             rows = slice(first, first + CHUNK)
-            _forward_member(parameters[m], start, sizes, tanh, x[m][rows], scratch, out[m][rows])
+            _forward_rows(parameters[m], start, sizes, tanh, x[m][rows], scratch, 0, out[m][rows])
     return out
 
 
@@ -79,18 +94,62 @@ def forward(
 ) -> Floats:
     """`hidden` [members, layers, at least samples, width] receives the activations."""
     out = np.empty((x.shape[0], x.shape[1], sizes[-1]), f32)
+    step = _rows_at_once(x.shape[1], sizes[1])
     for m in range(len(x)):
-        _forward_member(parameters[m], start, sizes, tanh, x[m], hidden[m], out[m])
+        for first in range(0, x.shape[1], step):
+            inputs, outputs = x[m][first : first + step], out[m][first : first + step]
+            _forward_rows(parameters[m], start, sizes, tanh, inputs, hidden[m], first, outputs)
     return out
 
 
+@njit(**_OPTIONS)
+def _backward_rows(
+    flat: Floats,
+    start: int,
+    sizes: Ints,
+    tanh: bool,
+    x: Floats,
+    hidden: Floats,
+    first: int,
+    delta: Floats,
+    scratch: Floats,
+    d_flat: Floats,
+    d_x: Floats,
+) -> None:
+    """`start` is just past the last layer. It fills `d_x` if that has rows, or else `d_flat`."""
+    samples, to_inputs = len(x), len(d_x) > 0
+    for layer in range(len(sizes) - 2, -1, -1):
+        inputs, outputs = sizes[layer], sizes[layer + 1]
+        start -= (inputs + 1) * outputs
+        below = hidden[layer - 1][first : first + samples] if layer else x
+        if not to_inputs:
+            d_matrix, d_bias = _layer(d_flat, start, inputs, outputs)
+            np.dot(below.T, delta, d_matrix)
+            d_bias[:] = 0
+            for i in range(samples):
+                for j in range(outputs):
+                    d_bias[j] += delta[i, j]
+            if not layer:
+                return
+        d_below = scratch[layer % 2][:samples] if layer else d_x
+        np.dot(delta, _layer(flat, start, inputs, outputs)[0].T, d_below)
+        delta, slope, active = d_below, d_below.reshape(-1), below.reshape(-1)
+        if layer and tanh:
+            for k in range(len(slope)):
+                slope[k] *= ONE - active[k] * active[k]
+        elif layer:
+            for k in range(len(slope)):
+                slope[k] = pick(active[k] <= ZERO, ZERO, slope[k])
+
+
 @njit(
-    "(f4[:, ::1], i8, i8[::1], b1, f4[:, :, ::1], f4[:, :, :, ::1], f4[:, :, ::1], "
-    "f4[:, :, ::1], f4[:, ::1], b1)",
+    "(f4[:, ::1], i8, i8, i8[::1], b1, f4[:, :, ::1], f4[:, :, :, ::1], f4[:, :, ::1], "
+    "f4[:, :, ::1], f4[::1], f4[:, ::1], b1)",
     **_OPTIONS,
 )
 def backward(
     parameters: Floats,
+    start: int,
     end: int,
     sizes: Ints,
     tanh: bool,
@@ -98,36 +157,35 @@ def backward(
     hidden: Floats,
     d_out: Floats,
     scratch: Floats,
+    spare: Floats,
     gradients: Floats,
     to_inputs: bool,
 ) -> Floats:
     """Fill `gradients`, or if `to_inputs` return the gradient of `x` instead."""
     members, samples, features = x.shape
-    d_x = np.empty((members if to_inputs else 0, samples, features), f32)
+    d_x = np.empty((members, samples if to_inputs else 0, features), f32)
+    step = _rows_at_once(samples, sizes[1])
     for m in range(members):
-        delta, start = d_out[m], end
-        for layer in range(len(sizes) - 2, -1, -1):
-            inputs, outputs = sizes[layer], sizes[layer + 1]
-            start -= (inputs + 1) * outputs
-            below = hidden[m, layer - 1][:samples] if layer else x[m]
-            if not to_inputs:
-                d_matrix, d_bias = _layer(gradients[m], start, inputs, outputs)
-                np.dot(below.T, delta, d_matrix)
-                d_bias[:] = 0
-                for i in range(samples):
-                    for j in range(outputs):
-                        d_bias[j] += delta[i, j]
-            if not layer and not to_inputs:
-                break
-            d_below = scratch[layer % 2][:samples] if layer else d_x[m]
-            np.dot(delta, _layer(parameters[m], start, inputs, outputs)[0].T, d_below)
-            delta, slope, active = d_below, d_below.reshape(-1), below.reshape(-1)
-            if layer and tanh:
-                for k in range(len(slope)):
-                    slope[k] *= ONE - active[k] * active[k]
-            elif layer:
-                for k in range(len(slope)):
-                    slope[k] = pick(active[k] <= ZERO, ZERO, slope[k])
+        for first in range(0, samples, step):
+            rows, d_flat = slice(first, first + step), spare if first else gradients[m]
+            inputs, delta, d_in = x[m][rows], d_out[m][rows], d_x[m][rows]
+            _backward_rows(
+                parameters[m],
+                end,
+                sizes,
+                tanh,
+                inputs,
+                hidden[m],
+                first,
+                delta,
+                scratch,
+                d_flat,
+                d_in,
+            )
+            if first and not to_inputs:
+                total, part = gradients[m][start:end], spare[start:end]
+                for k in range(len(total)):
+                    total[k] += part[k]
     return d_x
 
 

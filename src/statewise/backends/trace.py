@@ -147,7 +147,7 @@ class _Tracer(TorchDispatchMode):
         tags = np.arange(1, self.samples + 1) if per_sample else 0
         for index in np.ndindex(*tensor.shape[2:]):
             node = self._node(Node(element(name, index, per_sample), (), per_sample))
-            ids[0, :, *index] = node * TAGS + tags
+            ids[0].T[index[::-1]] = node * TAGS + tags
 
     def result(self, tensor: Tensor) -> Result:
         """What is returned must be the same formula for each sample, of that sample."""

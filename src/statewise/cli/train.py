@@ -19,9 +19,7 @@ def _parser() -> Parser:
     parser.add_argument(
         "-m", "--multirun", action="store_true", help="sweep: loss=hinge,ppo 'seed=range(8)'"
     )
-    parser.add_argument(
-        "--cfg", "-c", nargs="?", const="job", choices=["job"], help="print the settings, and stop"
-    )
+    parser.add_argument("--cfg", "-c", action="store_true", help="print the settings, and stop")
     parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, overview()
     return parser
 
@@ -34,6 +32,8 @@ def train_command(argv: Sequence[str], sweeps_allowed: bool = False) -> Path:
     from statewise.config.overrides import parse
     from statewise.files import to_yaml
 
+    if arguments.cfg and "job" in arguments.overrides:  # Hydra's own spelling is `--cfg job`.
+        arguments.overrides.remove("job")
     lines, hydra = split_hydra(arguments.overrides)
     assignments = [parse(line) for line in lines]
     sweeps = [item for item in assignments if item.is_sweep]

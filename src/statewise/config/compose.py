@@ -113,7 +113,7 @@ class Composer:
             reason = str(error.__cause__ or error).split("\n\n")[0]
             raise UserError(f"Cannot compose {' '.join(lines)}: {reason}") from error
         chosen = dict(config.hydra.runtime.choices)
-        job = OmegaConf.masked_copy(config, [key for key in config if key != "hydra"])
+        job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
         tree: Any = OmegaConf.to_container(job)
         for group in ("env", "loss"):
             if not isinstance(tree.get(group), dict):

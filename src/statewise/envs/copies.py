@@ -54,7 +54,9 @@ class TensorCopies:
         self.layout, self.backend = layout, backend
         self.members, self.copies = members, copies
         self.failures: dict[int, str] = {}
-        self._compiled_advance = backend.compile(self._advance)
+        self._compiled_advance = (backend.eager if env.lookups_only else backend.compile)(
+            self._advance
+        )
 
     def start(self, streams: Streams) -> None:
         self.streams = streams

@@ -97,7 +97,7 @@ class GymCopies:
     def step(self, actions: Array, noise: Array) -> tuple[Array, Array]:
         rows = self.backend.numpy(actions).reshape(len(self.copies), -1)
         if not np.isfinite(rows).all():
-            for index in np.flatnonzero(~np.isfinite(rows).all(1)):
+            for index in np.flatnonzero(~np.isfinite(rows).all(1)).tolist():
                 self._fail(self.copies[index].member, "Training diverged: an action is not finite")
             rows = np.nan_to_num(rows)
         self.steps += 1

@@ -26,6 +26,7 @@ class TensorEnv(nn.Module):
     reset_noise: int = 0  # Features of the noise that each method is given.
     step_noise: int = 0
     terminates: bool = True  # False promises that only the time limit ends an episode.
+    lookups_only: bool = False  # True promises no rounding: PyTorch then steps all runs at once.
     gymnasium_id: str | None = None  # A twin with the same spaces, which can draw videos.
 
     def reset(self, noise: Tensor) -> tuple[Tensor, Tensor]:

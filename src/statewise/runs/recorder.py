@@ -98,7 +98,7 @@ class Recorder:
         notes = [*run.result().get("notes", []), *self.notes[member]]
         if member in population.evaluator.cut_short:
             notes.append(f"An evaluation episode was cut at eval.max_steps={spec.eval.max_steps}.")
-        for reason in population.backend.uncompiled if spec.env.name != "tabular" else ():
+        for reason in population.backend.uncompiled:
             notes.append(f"Not compiled, so it ran slowly in PyTorch ({reason}).")
         prefilled = population.replay.added - population.generation * spec.rollout.envs
         run.update_result(

@@ -41,7 +41,7 @@ class Dimension:
 
 def dimension(assignment: Assignment, options: list[str]) -> Dimension:
     sweep = assignment.value
-    tags = getattr(sweep, "tags", set())
+    tags: set[str] = getattr(sweep, "tags", set())
     if tags - {"log"}:
         raise UserError(f"{assignment}: the only tag is log.")
     if assignment.is_interval:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from statewise.config.compose import Composer
+from statewise.config.compose import BUDGETS, Composer
 from statewise.config.jobs import make_job
 from statewise.config.overrides import Assignment
 from statewise.config.sources import GROUPS
@@ -18,7 +18,9 @@ Params = Mapping[str, Any]
 class Variant:
     def __init__(self, name: str, assignments: Sequence[Assignment], composer: Composer) -> None:
         self.name, self.composer = name, composer
-        latest = {item.key: item for item in assignments}
+        budgets = [item for item in assignments if item.key in BUDGETS and item.value is not None]
+        latest = {item.key: item for item in assignments if item not in budgets[:-1]}
+        latest |= {item.key: item for item in budgets[-1:]}
         if "seed" in latest:
             raise UserError(
                 f"{latest['seed']}: a study picks its own seeds. "
