@@ -64,9 +64,12 @@ def read_yaml(path: Path, max_bytes: int = MAX_SETTINGS_BYTES, max_nodes: int = 
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        tabs = "\t" in "".join(text.splitlines()[line : line + 1])
-        hint = " YAML is indented with spaces, not tabs." if tabs else ""
-        raise UserError(f"{path}, line {line + 1}: {error.problem}.{hint}") from error
+        content = "".join(text.splitlines()[line : line + 1])
+        hint = " YAML is indented with spaces, not tabs." * ("\t" in content)
+        hint += " The file has no-break spaces: replace them." * ("\xa0" in text)
+        raise UserError(
+            f"{path}, line {line + 1}, {content[:60]!r}: {error.problem}.{hint}"
+        ) from error
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{path} is not valid YAML: {error}") from error
 

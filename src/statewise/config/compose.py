@@ -94,7 +94,7 @@ class Composer:
 
     def _compose(self, choices: dict[str, str]) -> Tree:
         experiment = choices.get("experiment", "")
-        if experiment.endswith((".yaml", ".yml")):
+        if experiment.lower().endswith((".yaml", ".yml")):
             saved = read_yaml(Path(experiment))
             if isinstance(saved, dict) and saved.keys() >= WHOLE_CONFIG:
                 if groups := sorted(choices.keys() - {"experiment"}):

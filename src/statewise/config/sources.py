@@ -21,7 +21,7 @@ def options(group: str, roots: Sequence[Path]) -> list[str]:
 
 
 def _yaml_files(folder: Path) -> Iterator[Path]:
-    return (file for file in sorted(folder.glob("*")) if file.suffix in (".yaml", ".yml"))
+    return (file for file in sorted(folder.glob("*")) if file.suffix.lower() in (".yaml", ".yml"))
 
 
 def stage_folder(config_dir: Path, staging: Path) -> None:
