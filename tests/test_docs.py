@@ -5,9 +5,9 @@ import shlex
 import shutil
 
 import pytest
-from support import ROOT, Command
 
 import statewise
+from support import ROOT, Command
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 TINY = [

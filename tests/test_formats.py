@@ -4,12 +4,12 @@ import json
 import shutil
 
 import pytest
-from support import ROOT, outcomes, train
 
 import statewise
 from statewise.cli.main import main
 from statewise.files import FORMAT
 from statewise.runs.folder import single_run
+from support import ROOT, outcomes, train
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))

@@ -7,18 +7,15 @@ from functools import cached_property, partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     JsonValue,
-    ValidationError,
     model_validator,
 )
 
-from statewise.errors import UserError, nearest
 from statewise.files import flatten
 from statewise.plugins import locate
+from statewise.validation import Count, NonNegative, Positive, Real, Section, Share, Whole
 
 MAX_WIDTH = 8192
 MAX_GENERATIONS = 10_000_000
@@ -48,47 +45,6 @@ BATCHED = (
 OPERATIONAL = ("output_dir", "workers", "checkpoint", "wandb", "labels")
 
 DPG = "dpg"
-
-
-def _not_a_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    return value
-
-
-Real = Annotated[float, BeforeValidator(_not_a_flag), Field(allow_inf_nan=False)]
-Positive = Annotated[Real, Field(gt=0)]
-NonNegative = Annotated[Real, Field(ge=0)]
-Share = Annotated[Real, Field(ge=0, le=1)]
-Whole = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0)]
-Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=1)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", serialize_by_alias=True, coerce_numbers_to_str=True
-    )
-
-    @classmethod
-    def parse(cls, data: Any, prefix: str = "") -> Self:
-        """Validate, and turn the first fault into a message that names its key."""
-        try:
-            return cls.model_validate(data)
-        except ValidationError as error:
-            fault = error.errors()[0]
-        key = prefix + ".".join(map(str, fault["loc"]))
-        problem = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        if fault["type"] == "extra_forbidden":
-            section: Any = cls
-            for name in fault["loc"][:-1]:
-                section = section.model_fields[name].annotation
-            names = [field.alias or name for name, field in section.model_fields.items()]
-            raise UserError(f"Unknown key '{key}'. {nearest(str(fault['loc'][-1]), names)}")
-        if fault["type"] == "missing":
-            raise UserError(f"{key} is missing.")
-        if fault["type"] == "value_error" and isinstance(fault["input"], dict):
-            raise UserError(f"{problem}.")
-        raise UserError(f"{key}={fault['input']} is not valid: it {problem}.")
 
 
 class Env(Section):

@@ -15,8 +15,9 @@ from statewise.config.overrides import MAX_RUNS, Assignment, parse
 from statewise.config.sources import bundled, options
 from statewise.errors import UserError, nearest
 from statewise.files import flatten, read_yaml
-from statewise.spec import OPERATIONAL, Count, Real, Section, Spec, Whole
+from statewise.spec import OPERATIONAL, Spec
 from statewise.study.variant import Variant
+from statewise.validation import Count, Real, Section, Whole
 
 MAX_SEEDS = 1000  # In each phase. Confirming seeds start here, so the two never meet.
 MAX_VARIANTS = 100

@@ -5,11 +5,13 @@ import signal
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import lightning
 import numpy as np
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from statewise.backends.base import Array
 from statewise.spec import Spec
@@ -112,7 +114,9 @@ class Loop(lightning.LightningModule):
             trainer = lightning.Trainer(
                 accelerator="cpu", barebones=True, max_epochs=1, plugins=[LightningEnvironment()]
             )
-            trainer.fit(self, train_dataloaders=generations)
+            # In the instant before `on_train_start`, a SIGTERM reaches both handlers.
+            with suppress(SIGTERMException):
+                trainer.fit(self, train_dataloaders=generations)
 
 
 def _slices(spec: Spec) -> list[slice]:
