@@ -21,6 +21,18 @@ from support import CAR, COMPOSER, ROOT, Command, spec, toy, train
 BAD = [
     (["loss.margn=1"], "Did you mean 'loss.margin'?"),
     (["width=3"], "'critic.width' or 'policy.width'"),
+    (["loss=ppo", "loss.clip_range=0.1"], "Did you mean 'loss.margin'?"),
+    (["n_steps=32"], "Did you mean 'rollout.steps'?"),
+    (["env.id=Acrobot-v1"], "Add env=gym"),
+    (["env.mass=2"], "env.kwargs.mass"),
+    (["--seed", "1"], "key=value"),
+    (["device=auto"], "cpu, cuda or cuda:N"),
+    (["optimizer=sgd"], "is a section"),
+    (["loss=spo", "loss._target_=toys.reordered"], "in that order"),
+    (["loss=spo", "loss._target_=toys.Toy"], "should be a function"),
+    (["loss=spo", "loss._target_=toys.branching", "backend=torch"], "toys.py, line"),
+    (toy("Sloppy", "env.kwargs.fault=old_reset"), "should return (observation, info)"),
+    (toy("Sloppy", "env.kwargs.fault=short"), "1 features, and its observation_space has 2"),
     (["gama=0.9"], "Did you mean 'gamma'?"),
     (["+gama=0.9"], "Did you mean 'gamma'?"),
     (["loss=hnge"], "Did you mean 'hinge'?"),
@@ -87,7 +99,7 @@ def test_a_missing_simulator_names_its_extra(monkeypatch):
     for name in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "Box2D", None)
-    with pytest.raises(statewise.UserError, match=r"\.\[box2d\]"):
+    with pytest.raises(statewise.UserError, match=r"statewise\[box2d\]"):
         Planner(1).check(spec("env=lunar_lander"))
 
 
@@ -237,7 +249,10 @@ def test_a_run_has_its_files_its_metrics_and_a_quiet_terminal(here):
 
 
 def test_the_python_interface(here):
-    settings = dict(line.split("=") for line in CAR) | {"seed": range(2), "loss": "hinge,impala"}
+    settings = dict(line.split("=") for line in CAR) | {
+        "seed": range(2),
+        "loss": ["hinge", "impala"],
+    }
     runs = statewise.load_runs(statewise.train(settings))
     assert runs[["loss", "seed"]].to_numpy().tolist() == [
         [x, y] for x in ("hinge", "impala") for y in (0, 1)
@@ -251,7 +266,10 @@ def test_the_python_interface(here):
         statewise.load_policy("outputs")
 
 
-def test_an_objective_that_cannot_be_compiled_still_trains_and_says_so(tmp_path, capsys):
-    (run,) = train(tmp_path, *CAR, "loss=spo", "loss._target_=toys.exotic")
+@pytest.mark.parametrize(
+    ("name", "words"), [("exotic", "erf is not"), ("branching", "Not compiled")]
+)
+def test_an_objective_that_cannot_be_compiled_trains_and_says_so(tmp_path, capsys, name, words):
+    (run,) = train(tmp_path, *CAR, "loss=spo", f"loss._target_=toys.{name}")
     assert run.result()["status"] == "finished"
-    assert "erf is not supported" in capsys.readouterr().out
+    assert words in capsys.readouterr().out

@@ -144,3 +144,9 @@ def test_the_simulators_are_restored_mid_episode(env):
     fit(straight, 2)
     assert restored.restore(0, straight.save(0))
     assert fit(straight, 1)[0]["value_loss"] == fit(restored, 1)[0]["value_loss"]
+
+
+def test_an_observation_of_the_wrong_size_is_never_spread_over_the_features():
+    members = population(*toy("Sloppy", "env.kwargs.fault=short_later", "rollout.steps=8"))
+    fit(members, 1)
+    assert "1 features" in members.failures[0]

@@ -1,6 +1,7 @@
 """However a command is stopped, the same command continues it to the same bits."""
 
 import os
+import re
 import signal
 
 import psutil
@@ -124,7 +125,7 @@ def test_a_changed_mdp_file_is_refused(tmp_path):
     settings = ["env=tabular", f"env.file={file}", "generations=1", "eval.episodes=1"]
     train(tmp_path / "out", *settings)
     file.write_text(file.read_text().replace("0, 1", "1, 0"))
-    with pytest.raises(UserError, match=r"other contents in env\.file"):
+    with pytest.raises(UserError, match="edit to the env"):
         train(tmp_path / "out", *settings)
 
 
@@ -147,3 +148,27 @@ def test_commands_never_share_a_folder(here):
     for command in [Command("train", *CAR) for _ in range(2)]:
         command.succeed()
     assert len(list((here / "outputs").iterdir())) == 2
+
+
+OWN_LOSS = """
+def helper(x):
+    return 2 * x
+
+
+def mine(log_pi, log_mu, advantage):
+    return -helper(advantage) * log_pi
+"""
+
+
+@pytest.mark.parametrize("study", [[], ["study.confirm_seeds=1"]])
+def test_an_edit_to_the_users_loss_is_refused_unless_it_cannot_matter(here, study):
+    arguments = ["train", *CAR, "loss=impala", "loss._target_=own.mine", "output_dir=out", *study]
+    (here / "own.py").write_text(OWN_LOSS)
+    Command(*arguments).succeed()
+    (here / "own.py").write_text(f"# A comment.\n{OWN_LOSS}\n\ndef another(): ...\n")
+    assert study or "Already finished" in Command(*arguments).succeed()
+    (here / "own.py").write_text(OWN_LOSS.replace("2 * x", "x + x"))
+    refused = Command(*arguments)
+    assert refused.wait() == 2
+    assert "edit to the loss" in refused.output
+    Command(*arguments, re.search(r"loss\.digest=\w+", refused.output)[0]).succeed()

@@ -252,3 +252,10 @@ def test_a_dry_run_of_a_windows_file_plans_and_trains_nothing(tmp_path, capsys):
 @pytest.mark.parametrize("file", sorted((ROOT / "sweeps").glob("*.yaml")), ids=lambda x: x.stem)
 def test_each_bundled_study_is_valid(file):
     assert from_file(file.stem, [], COMPOSER).run_count("confirm") > 0
+
+
+def test_the_verdict_names_presets_that_differ_between_variants(tmp_path):
+    small = ["generations=1", "update.epochs=1", "eval.episodes=1", "study.confirm_seeds=1"]
+    train(tmp_path, "env=lqr", "loss=impala,ppo", *small)
+    assert any("in update.advantages." in note for note in summary(tmp_path)["notes"])
+    assert "update.advantages" in (tmp_path / "report.html").read_text()

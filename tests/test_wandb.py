@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -130,7 +131,9 @@ def test_a_crash_is_a_failure_on_disk_in_wandb_and_in_the_report(tmp_path):
         result, mirrored = run.result(), remote[run.path.name]
         assert mirrored["summary"]["status"] == result["status"]
         assert mirrored["exit_code"] == (result["status"] == "failed")
-        assert result["status"] == "finished" or "broke at step 100 " in result["error"]
+        assert result["status"] == "finished" or re.search(
+            r"toys.py, line \d+\) at step 100 ", result["error"]
+        )
     assert "the simulator broke" in (tmp_path / "report.html").read_text()
 
 

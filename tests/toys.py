@@ -132,7 +132,23 @@ class Unseeded(Toy):
         return np.random.default_rng().normal(size=1).astype(np.float32)
 
 
-for kind in (Toy, Clock, Narrow, Offset, Spaces, Faulty, Unseeded):
+class Sloppy(Toy):
+    observation_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, fault):
+        super().__init__()
+        self.fault = fault
+
+    def observe(self):
+        short = self.fault == "short" or (self.fault == "short_later" and self.clock == 3)
+        return [0.5] if short else [0.5, 0.5]
+
+    def reset(self, *, seed=None, options=None):
+        both = super().reset(seed=seed)
+        return both[0] if self.fault == "old_reset" else both
+
+
+for kind in (Sloppy, Toy, Clock, Narrow, Offset, Spaces, Faulty, Unseeded):
     gymnasium.register(f"{kind.__name__}-v0", kind)
 
 
@@ -144,6 +160,14 @@ def brittle(log_pi, log_mu, advantage, margin):
 def exotic(log_pi, log_mu, advantage, margin):
     """The tracer does not know erf."""
     return -advantage * torch.erf(log_pi - log_mu) * margin
+
+
+def branching(log_pi, log_mu, advantage, margin):
+    return -advantage * log_pi if margin > 0.1 else advantage * log_pi
+
+
+def reordered(advantage, log_pi, log_mu, margin):
+    return -advantage * log_pi
 
 
 def averaged(log_pi, log_mu, advantage, margin):

@@ -1,7 +1,12 @@
 """The one exception that users see as a message instead of a traceback."""
 
+import shlex
+import sys
+import sysconfig
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
+from traceback import extract_tb
 
 
 class UserError(Exception):
@@ -19,5 +24,15 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """One line for an error: a UserError's own message, or the type and message of any other."""
-    return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+    """A UserError's own message; or any other's type, message and place in the user's code."""
+    if isinstance(error, UserError):
+        return str(error)
+    libraries = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parent), "<")
+    frames = [x for x in extract_tb(error.__traceback__) if not x.filename.startswith(libraries)]
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{place}"
+
+
+def missing_extra(what: str, extra: str) -> str:
+    command = shlex.join([sys.executable, "-m", "pip", "install", f"statewise[{extra}]"])
+    return f"{what} is not installed. It comes with the {extra} extra: {command}"

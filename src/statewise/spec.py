@@ -1,18 +1,16 @@
 """A run's settings, validated and frozen. conf/ holds the defaults; this holds the rules."""
 
+import inspect
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    ConfigDict,
-    Field,
-    JsonValue,
-    model_validator,
-)
+from pydantic import ConfigDict, Field, JsonValue, model_validator
 
+from statewise.errors import UserError
 from statewise.files import flatten
 from statewise.plugins import locate
 from statewise.validation import Count, NonNegative, Positive, Real, Section, Share, Whole
@@ -45,6 +43,7 @@ BATCHED = (
 OPERATIONAL = ("output_dir", "workers", "checkpoint", "wandb", "labels")
 
 DPG = "dpg"
+TENSORS = ("log_pi", "log_mu", "advantage")
 
 
 class Env(Section):
@@ -52,9 +51,9 @@ class Env(Section):
     target: str | None = Field(None, alias="_target_")  # A TensorEnv; without one, Gymnasium's id.
     id: str | None = None
     file: str | None = None
-    digest: str | None = None  # Of the file, so that a changed file is a changed setting.
-    kwargs: dict[str, JsonValue] = {}
-    wrappers: list[str | dict[str, JsonValue]] = []
+    digest: str | None = None  # Of the user's file or code: an edit is a changed setting.
+    kwargs: dict[str, JsonValue] = Field({})
+    wrappers: list[str | dict[str, JsonValue]] = Field([])
     score_range: tuple[Real, Real] | None = None
 
     @model_validator(mode="after")
@@ -73,6 +72,7 @@ class Loss(Section):
 
     name: str
     target: str = Field(alias="_target_")
+    digest: str | None = None
 
     @model_validator(mode="after")
     def _in_range(self) -> Self:
@@ -99,7 +99,15 @@ class Loss(Section):
     def objective(self) -> Callable[..., Any]:
         """The function, with its fixed settings bound: call it with the tensors and `numbers`."""
         fixed = {key: x for key, x in self.settings.items() if key not in self.numbers}
-        return partial(locate(self.target, "loss._target_"), **fixed)
+        function = locate(self.target, "loss._target_")
+        if inspect.isclass(function) or not callable(function):
+            raise UserError(f"loss._target_: '{self.target}' should be a function.")
+        for name, expected in zip(inspect.signature(function).parameters, TENSORS, strict=False):
+            if name in (*TENSORS, *self.settings) and name != expected:
+                raise UserError(
+                    f"{self.target} should take {', '.join(TENSORS)} first, in that order."
+                )
+        return partial(function, **fixed)
 
 
 class Advantage(Section):
@@ -227,18 +235,20 @@ class Spec(Section):
     schedule: Schedule
     normalize: Normalize
     eval: Eval
-    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
+    device: str
     backend: Literal["auto", "torch"]
     output_dir: str | None
     workers: Annotated[Whole, Field(le=1024)] | None
     checkpoint: Checkpoint
     wandb: Wandb
-    labels: dict[str, str | int] = {}
+    labels: dict[str, str | int] = Field({})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if (self.total_steps is None) == (self.generations is None):
             raise ValueError("Give one budget: total_steps or generations")
+        if not re.fullmatch(r"cpu|cuda(:\d+)?", self.device):
+            raise ValueError(f"device={self.device} is not valid: it should be cpu, cuda or cuda:N")
         if self.budget > MAX_GENERATIONS:
             raise ValueError(
                 f"The budget is {self.budget:,} generations; the limit is {MAX_GENERATIONS:,}"

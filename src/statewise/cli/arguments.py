@@ -16,7 +16,10 @@ class Parser(argparse.ArgumentParser):
         if message.startswith("unrecognized arguments: "):
             flag = message.split()[2].partition("=")[0]
             flags = [name for action in self._actions for name in action.option_strings]
-            raise UserError(f"Unknown option '{flag}'. {nearest(flag, flags)}")
+            hint = nearest(flag, flags)
+            if "--config-dir" in flags and not hint.startswith("Did"):
+                hint = f"Settings are written key=value, such as seed=1. See `{self.prog} --help`."
+            raise UserError(f"Unknown option '{flag}'. {hint}")
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
     def add_overrides(self) -> None:

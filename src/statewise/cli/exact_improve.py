@@ -64,7 +64,13 @@ def _parser() -> Parser:
     parser.setting("--inner-steps", whole(1, 10_000), 10, "loss: optimiser steps in an update")
     parser.add_argument("--shared", action="store_true", help="loss: states share their logits")
     parser.add_argument(
-        "--config-dir", type=Path, action="append", default=[], metavar="DIR", help="your YAML"
+        "--config-dir",
+        "-cd",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="your YAML",
     )
     parser.setting("--episodes", whole(0, 10**6), 0, "sampled for each update; 0 is exact")
     parser.setting(

@@ -8,7 +8,6 @@ import hashlib
 import json
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +21,17 @@ from hydra.version import setbase
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from statewise.config.digests import env_digest, loss_digest
+from statewise.config.hints import unknown_key
 from statewise.config.overrides import Assignment, parse
 from statewise.config.sources import GROUPS, bundled, options, stage_file, stage_folder
 from statewise.errors import UserError, nearest
-from statewise.files import flatten, read_yaml
+from statewise.files import read_yaml
 from statewise.spec import OPERATIONAL, Spec
 
 Tree = dict[str, Any]
 BUDGETS = {"total_steps": "generations", "generations": "total_steps"}
-OPEN_SECTIONS = ("env.kwargs.",)
+OPEN_SECTIONS = ("env.kwargs.", "env.digest", "loss.digest")
 WHOLE_CONFIG = {"env", "loss", "advantage", "recipe", "rollout", "critic", "backend"}
 
 
@@ -79,11 +80,9 @@ class Composer:
         absent = [item for item in values if not _assign(tree, item)]
         if "${" in json.dumps(tree):
             tree = _resolved(tree)
-        if isinstance(tree.get("env"), dict) and tree["env"].get("file"):
-            name = str(tree["env"]["file"])  # It may be FILE:CASE, or no file at all.
-            files = [Path(x).expanduser() for x in (name, name.rpartition(":")[0])]
-            digests = (_digest(file, file.stat().st_mtime_ns) for file in files if file.is_file())
-            tree["env"]["digest"] = next(digests, None)
+        for group, digest in (("env", env_digest), ("loss", loss_digest)):
+            if isinstance(tree.get(group), dict) and f"{group}.digest" not in given:
+                tree[group]["digest"] = digest(tree[group])
         return Spec.parse(tree), absent
 
     def _base(self, choices: Mapping[str, str]) -> Tree:
@@ -161,22 +160,3 @@ def _resolved(tree: Tree) -> Any:
         return OmegaConf.to_container(OmegaConf.create(tree), resolve=True)
     except OmegaConfBaseException as error:
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
-
-
-@cache
-def _digest(file: Path, modified: int) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
-
-
-def unknown_key(key: str, specs: Sequence[Spec]) -> str:
-    """The message for a key that none of these runs has."""
-    known = {name for spec in specs for name in flatten(spec.tree)} | set(GROUPS)
-    group, _, leaf = key.partition(".")
-    if group in ("env", "loss", "advantage") and leaf:
-        owners = " or ".join(sorted({spec.tree[group]["name"] for spec in specs}))
-        siblings = {name for name in known if name.startswith(f"{group}.")} - {key}
-        return f"Unknown key '{key}': {group}={owners} has no {leaf}. {nearest(key, siblings)}"
-    by_leaf = sorted(name for name in known if name.endswith(f".{key}"))
-    hint = "Did you mean '{}'?".format("' or '".join(by_leaf)) if by_leaf else nearest(key, known)
-    return f"Unknown key '{key}'. {hint}"

@@ -5,7 +5,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from statewise.config.compose import Composer, unknown_key
+from statewise.config.compose import Composer
+from statewise.config.hints import unknown_key
 from statewise.config.overrides import MAX_RUNS, Assignment
 from statewise.errors import UserError
 from statewise.runs.job import Job

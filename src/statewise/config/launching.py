@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 
 from statewise.config.compose import config_loader
 from statewise.config.overrides import Assignment
-from statewise.errors import UserError
+from statewise.errors import UserError, missing_extra
 from statewise.runs.campaign import Launch
 from statewise.runs.cluster import Cluster, run_manifest
 from statewise.runs.plan import Planner
@@ -37,7 +37,7 @@ def under_hydra(
     except HydraException as error:
         reason = str(error).split("\n\nConfig search path")[0].replace("\n\n", " ")
         if "Could not find 'hydra/launcher/submitit" in reason:
-            reason = "The launcher is not installed. In statewise's folder: pip install '.[slurm]'"
+            reason = missing_extra("The submitit launcher", "slurm")
         raise UserError(reason) from error
 
 

@@ -20,6 +20,7 @@ from hydra.errors import HydraException
 from statewise.errors import UserError
 
 MAX_RUNS = 100_000
+LIST_KEYS = ("env.wrappers", "env.score_range", "env.kwargs", "study.rungs")
 PATH_KEYS = ("output_dir", "env.file", "experiment")
 
 
@@ -94,10 +95,12 @@ def parse(line: str) -> Assignment:
 
 
 def as_override(key: str, value: Any) -> str:
-    """The override for a Python value. Text is taken as it would be on the command line."""
+    """The override for a Python value. Text is as on the command line, and a list is a sweep."""
+    if isinstance(value, list | tuple) and not key.startswith(LIST_KEYS):
+        return f"{key}={','.join(map(_render, value))}"
     if isinstance(value, range):
         return f"{key}=range({value.start},{value.stop},{value.step})"
-    return f"{key}={_render(value) if isinstance(value, list | dict | None) else value}"
+    return f"{key}={_render(value) if isinstance(value, list | tuple | dict | None) else value}"
 
 
 def _render(value: Any) -> str:

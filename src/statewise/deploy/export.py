@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from statewise.errors import UserError
+from statewise.errors import UserError, missing_extra
 from statewise.files import atomic
 from statewise.networks.policy import Policy
 
@@ -19,7 +19,7 @@ def input_names(policy: Policy) -> list[str]:
 def export(policy: Policy, file: Path) -> None:
     """Inputs are float32, or int64 for Discrete and MultiDiscrete, with a batch axis first."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
-        raise UserError("Exporting needs ONNX. In statewise's folder: pip install '.[export]'")
+        raise UserError(missing_extra("ONNX", "export"))
     examples = tuple(
         torch.zeros(2, *leaf.shape, dtype=torch.int64 if leaf.counts else torch.float32)
         for leaf in policy.layout.observation

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from statewise.deploy.play import Step, episode
 from statewise.envs.build import explain
 from statewise.envs.car_drawing import V_LIMIT, X_LIMIT, draw_plane
-from statewise.errors import UserError
+from statewise.errors import UserError, missing_extra
 from statewise.networks.policy import Policy
 
 
@@ -23,9 +23,7 @@ def write_video(env: gymnasium.Env, steps: Iterable[Step], file: Path) -> None:
         import imageio
         import imageio_ffmpeg  # noqa: F401
     except ImportError as error:
-        raise UserError(
-            "Videos need imageio. In statewise's folder: pip install '.[video]'"
-        ) from error
+        raise UserError(missing_extra("imageio", "video")) from error
     fps = env.metadata.get("render_fps") or 30
     options: dict[str, Any] = {"duration": 1000 / fps, "loop": 0}
     if file.suffix.lower() == ".mp4":
@@ -61,7 +59,9 @@ def write_trace(env: gymnasium.Env, steps: Sequence[Step], file: Path) -> None:
     }
     figure = Figure((7, 6), layout="constrained")
     for axes, (name, values) in zip(figure.subplots(3, sharex=True), series.items(), strict=True):
-        axes.plot(np.reshape(values, (len(steps), -1))[:, :20], ".-", markersize=3)
+        lines = axes.plot(np.reshape(values, (len(steps), -1))[:, :10], ".-", markersize=3)
+        if len(lines) > 1:
+            axes.legend(lines, range(len(lines)), title="feature", ncols=5, fontsize="small")
         axes.set_ylabel(name)
     axes.set_xlabel("step")
     figure.savefig(file, dpi=120)

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 from statewise.envs.tensor import TensorEnv
-from statewise.errors import UserError, describe
+from statewise.errors import UserError, describe, missing_extra
 from statewise.networks.spaces import Layout
 from statewise.plugins import locate
 from statewise.spec import Env
@@ -76,7 +76,9 @@ def explain(error: Exception) -> str:
     if isinstance(error, gymnasium.error.DependencyNotInstalled | ImportError):
         for word, extra in _EXTRAS.items():
             if word in str(error).lower():
-                return f"{word} is not installed. In statewise's folder: pip install '.[{extra}]'"
+                return missing_extra(word, extra)
+    if isinstance(error, gymnasium.error.NameNotFound):
+        return f"{error} For one of your own, write env.id=MODULE:ID."
     return describe(error)
 
 

@@ -45,7 +45,7 @@ class GymCopies:
         self.copies = [_Copy(make(), member) for member in range(members) for _ in range(copies)]
         space = self.copies[0].env.observation_space
         vector = isinstance(space, Box) and len(space.shape) == 1
-        self._flatten: Callable[[Any], Any] | None = None if vector else partial(flatten, space)
+        self._flatten = _as_it_is if vector else partial(flatten, space)
         self._current = np.zeros((len(self.copies), layout.features), np.float32)
         self.observations = backend.zeros(members, copies, layout.features)
         self.failures: dict[int, str] = {}
@@ -74,10 +74,15 @@ class GymCopies:
         copy.seed = int(self.streams[copy.member].integers(SEEDS)) if seed is None else seed
         copy.actions, copy.running = [], True
         try:
-            seen = copy.env.reset(seed=copy.seed)[0]
-            self._current[index] = self._flatten(seen) if self._flatten else seen
+            self._observe(index, copy.env.reset(seed=copy.seed)[0])
         except Exception as error:
             self._fail(copy.member, f"The environment raised {describe(error)} in reset")
+
+    def _observe(self, index: int, seen: Any) -> None:
+        features = self._flatten(seen)
+        if len(features) != self._current.shape[1]:  # NumPy would spread a single value over all.
+            raise ValueError(f"an observation has {len(features)} features, unlike its space")
+        self._current[index] = features
 
     def _fail(self, member: int, reason: str) -> None:
         self.failures.setdefault(member, reason)
@@ -101,14 +106,14 @@ class GymCopies:
                 self._fail(self.copies[index].member, "Training diverged: an action is not finite")
             rows = np.nan_to_num(rows)
         self.steps += 1
-        current, flatten_, outcomes, ended = self._current, self._flatten, [], []
+        outcomes, ended = [], []
         batch = zip(self.copies, self._for_env(rows), rows.tolist(), strict=True)
         for index, (copy, action, record) in enumerate(batch):
             outcome = _IDLE
             if copy.running:
                 try:
                     seen, reward, terminated, truncated, _ = copy.env.step(action)
-                    current[index] = flatten_(seen) if flatten_ else seen
+                    self._observe(index, seen)
                     outcome = _scalar(reward), bool(terminated), bool(truncated)
                 except Exception as error:
                     step = f"at step {self.steps:,} of one of its copies"
@@ -117,7 +122,7 @@ class GymCopies:
                 if outcome[1] or outcome[2]:
                     ended.append(index)
             outcomes.append(outcome)
-        reached = current.reshape(*self.shape, -1).copy()
+        reached = self._current.reshape(*self.shape, -1).copy()
         for index in ended:
             self.copies[index].running = False
             if self.streams:
@@ -161,7 +166,7 @@ class GymCopies:
         try:
             for action in self._for_env(rows):
                 seen, _, terminated, truncated, _ = copy.env.step(action)
-                self._current[index] = self._flatten(seen) if self._flatten else seen
+                self._observe(index, seen)
                 if terminated or truncated:
                     return False
         except Exception:
@@ -171,6 +176,10 @@ class GymCopies:
     def close(self) -> None:
         for copy in self.copies:
             copy.env.close()
+
+
+def _as_it_is(seen: Any) -> Any:
+    return seen
 
 
 def _scalar(reward: Any) -> float:

@@ -59,4 +59,8 @@ def _batch(leaf: Leaf, observations: Any) -> Tensor:
         raise UserError(
             f"The policy takes a batch of observations, shaped ({expected}), not {array.shape}."
         )
+    if leaf.counts:
+        index = array.reshape(len(array), -1) - leaf.low
+        if ((index < 0) | (index >= leaf.counts) | (index % 1 != 0)).any():
+            raise UserError("An observation is not in its Discrete or MultiDiscrete space.")
     return torch.from_numpy(array.astype(np.int64 if leaf.counts else np.float32))

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from statewise.report.intervals import Sample
-from statewise.report.naming import by_environment, environment_name
+from statewise.report.naming import by_environment, environment_name, preset_differences
 from statewise.report.records import CAR_BEST_RETURN, CAR_OPTIMUM, Run, distinct, read_run
 from statewise.report.text import count, decimals_for, listing, number
 from statewise.report.verdict import judge
@@ -103,6 +103,10 @@ def _on_one_environment(groups: Groups) -> dict[str, Any]:
         comparison["notes"].append(
             f"A failed seed counts as the worst score in the comparison, {score}, "
             "and loses to every seed that finished."
+        )
+    if keys := preset_differences([group[0] for group in groups.values() if group]):
+        comparison["notes"].append(
+            f"Presets also differ between them, in {listing(keys)}. Set a key to make it equal."
         )
     if runs and all(run.on_car for run in runs):
         comparison["optimum_cost"] = CAR_OPTIMUM

@@ -40,6 +40,14 @@ def telling_keys(runs: Sequence[Run]) -> list[str]:
     return [key for key in GROUPS if key in keys] + others
 
 
+def preset_differences(runs: Sequence[Run]) -> list[str]:
+    """The keys outside the groups themselves that differ although nobody typed them."""
+    told = telling_keys(runs)
+    keys = differing_keys([run.settings for run in runs])
+    shared = [key for key in keys if all(key in run.settings for run in runs)]
+    return [key for key in shared if key not in told and not key.startswith(("env.", "loss."))]
+
+
 def by_setting(runs: Iterable[Run]) -> dict[str, list[Run]]:
     """The seeds of each setting, under its name."""
     groups = list(grouped(runs, lambda run: run.setting).values())

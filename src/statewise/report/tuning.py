@@ -113,6 +113,7 @@ def _positions(axes: Axes, panel: Panel) -> np.ndarray:
             axes.set_xscale("log")
         else:
             axes.locator_params(axis="x", nbins=5)
+        axes.tick_params(axis="x", labelrotation=30)  # Learning rates make long labels.
         return np.array(values, float)
     texts = [value_text(value) for value in values]
     categories = sorted(set(texts))

@@ -40,6 +40,8 @@ class Campaign:
                 self.say(note)
         todo = {run: job.spec for run, job in jobs.items()}
         todo = {run: x for run, x in todo.items() if not run.has_reached(stop_at(x, share))}
+        if retry and len(todo) < len(jobs):
+            self.say(f"Already finished, and skipped: {len(jobs) - len(todo)} of {len(jobs)}.")
         known = {run: set(run.result().get("notes", [])) for run in todo}
         tasks, workers = self.planner.plan(todo, share)
         self.display.begin(title, tasks)

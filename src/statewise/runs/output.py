@@ -13,11 +13,13 @@ from filelock import FileLock, Timeout
 
 from statewise.errors import UserError
 from statewise.files import NewerFormatError, slug
+from statewise.runs.checkpoint import LATEST
 from statewise.runs.folder import RunFolder, differing_keys, runs_below
 from statewise.runs.job import Job
 from statewise.spec import Spec, identity
 
 BUDGET_KEYS = ("total_steps", "generations")
+DIGESTS = ("env.digest", "loss.digest")
 STUDY = "study.json"
 
 
@@ -82,6 +84,9 @@ def place(folder: Path, jobs: Sequence[Job]) -> dict[RunFolder, Job]:
                 f"{key}={job.spec.flat[key]} is less than the budget of {run.path}, "
                 f"{stored.budget} generations. A budget can only grow."
             )
+        edit = edit_between(stored.flat, job.spec.flat)
+        if edit and (run.path / LATEST).exists():
+            raise UserError(f"{run.path} {edit}.")
         placed[run] = job
     for key, job in waiting.items():
         candidates = (folder / (names[key] + f"~{n}" * (n > 1)) for n in count(1))
@@ -95,7 +100,7 @@ def _fixed(spec: Spec) -> dict[str, Any]:
     return {
         key: float(value) if type(value) is int and key.startswith("loss.") else value
         for key, value in identity(spec.flat).items()
-        if key not in BUDGET_KEYS
+        if key not in BUDGET_KEYS + DIGESTS
     }
 
 
@@ -103,13 +108,22 @@ def _key(spec: Spec) -> str:
     return json.dumps(_fixed(spec), sort_keys=True)
 
 
+def edit_between(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    """What to tell a user who has edited the code or file behind these settings, if they have."""
+    for key in DIGESTS:
+        if old.get(key) and old[key] != new.get(key):
+            return (
+                f"began before an edit to the {key.partition('.')[0]}'s code or file. Choose "
+                f"another output_dir or, if the edit changes no result, add {key}={old[key]}"
+            )
+    return ""
+
+
 def _refusal(run: RunFolder, stored: Spec, jobs: Sequence[Job]) -> str:
     old = _fixed(stored)
     new = min((_fixed(job.spec) for job in jobs), key=lambda x: len(differing_keys([old, x])))
     key = min(differing_keys([old, new]), key=lambda key: not key.endswith(".name"))
     change = f"{key.removesuffix('.name')}={old.get(key)}, and this command has {new.get(key)}"
-    if key == "env.digest":
-        change = f"other contents in env.file={stored.env.file}"
     return (
         f"{run.path} was trained with {change}. Repeat its command, or choose another output_dir."
     )

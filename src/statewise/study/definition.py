@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from statewise.config.compose import Composer, unknown_key
+from statewise.config.compose import Composer
+from statewise.config.hints import unknown_key
 from statewise.config.overrides import MAX_RUNS, Assignment, parse
 from statewise.config.sources import bundled, options
 from statewise.errors import UserError, nearest

@@ -7,7 +7,7 @@ from typing import Any
 from statewise.errors import UserError
 from statewise.files import flatten, read_record, write_record
 from statewise.runs.folder import differing_keys, runs_below
-from statewise.runs.output import STUDY
+from statewise.runs.output import STUDY, edit_between
 from statewise.spec import identity
 from statewise.study.definition import Definition
 
@@ -60,6 +60,8 @@ def _change(old: dict[str, Any], new: dict[str, Any]) -> str:
             return f"has env={','.join(before['settings'])}, not {','.join(after['settings'])}"
         for env, settings in before["settings"].items():
             was, now = flatten(settings), flatten(after["settings"][env])
+            if edit := edit_between(was, now):
+                return edit
             for key in differing_keys([was, now]):
                 return f"has {key}={was.get(key)} in '{name}', not {now.get(key)}"
     return ""

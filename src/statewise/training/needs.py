@@ -1,19 +1,17 @@
 """Checks that a run can train, and estimates what it needs. Nothing is trained or written."""
 
-import inspect
+from contextlib import closing
 from functools import cache
 from typing import Any, NamedTuple
 
-import torch
-
-from statewise.envs.build import layout_of, make_env
+from statewise.envs.build import make_env
 from statewise.envs.tensor import TensorEnv
-from statewise.errors import UserError, describe
-from statewise.networks.heads import make_head
+from statewise.errors import UserError
 from statewise.networks.spaces import Layout
 from statewise.networks.weights import network_shape
-from statewise.spec import DPG, Env, Loss, Spec
+from statewise.spec import DPG, Env, Spec
 from statewise.training.batch import FACTS
+from statewise.training.rehearsal import try_gymnasium_env, try_objective, try_tensor_env
 
 SIMULATOR_BYTES = 2**21  # For each copy of a Gymnasium environment: a guess, and ample for most.
 SIMULATOR_WORK = 2e6  # A step of one, in multiplications that would take as long.
@@ -44,7 +42,7 @@ class Inspector:
         elif spec.eval.labels:
             raise UserError("eval.labels needs a tensor environment, to restart from any state.")
         if spec.loss.target != DPG:
-            _check_objective(spec.loss)
+            try_objective(spec.loss, stacked=spec.device != "cpu" or spec.backend == "torch")
         elif layout.action.counts:
             raise UserError(f"loss=dpg needs continuous actions, and env={spec.env.name} has none.")
         return _estimate(spec, env, layout)
@@ -53,56 +51,9 @@ class Inspector:
 def _probe(settings: str) -> tuple[Any, Layout]:
     env = make_env(Env.model_validate_json(settings))
     if isinstance(env, TensorEnv):
-        return env, _checked_layout(env)
-    env.close()
-    return env, layout_of(env)
-
-
-def _checked_layout(env: TensorEnv) -> Layout:
-    name = type(env).__name__
-    try:
-        layout = layout_of(env)
-        (leaf,) = layout.observation
-        state, first = env.reset(torch.full((2, 3, env.reset_noise), 0.5))
-        action = make_head(layout.action, "none", True).for_env(
-            torch.zeros(2, 3, layout.action.size)
-        )
-        noise = torch.full((2, 3, env.step_noise), 0.5)
-        after, seen, reward, terminated = env.step(state, action, noise)
-        int(env.max_steps)
-    except UserError:
-        raise
-    except Exception as error:
-        raise UserError(f"The tensor environment {name} raised {describe(error)}") from error
-    for what, tensor, shape in (
-        ("reset's state", state, (2, 3, state.shape[-1])),
-        ("reset's observation", first, (2, 3, leaf.size)),
-        ("step's state", after, tuple(state.shape)),
-        ("step's observation", seen, (2, 3, leaf.size)),
-        ("step's reward", reward, (2, 3)),
-        ("step's terminated", terminated, (2, 3)),
-    ):
-        if (found := tuple(getattr(tensor, "shape", ()))) != shape:
-            raise UserError(f"{name}: for leading axes (2, 3), {what} is {found}, not {shape}.")
-    return layout
-
-
-def _check_objective(loss: Loss) -> None:
-    objective = loss.objective()
-    numbers = {key: torch.full((2, 1), value) for key, value in loss.numbers.items()}
-    log_mu, advantage = -torch.ones(2, 3), torch.linspace(-1, 1, 6).reshape(2, 3)
-    log_pi = (log_mu + 0.01).requires_grad_()
-    try:
-        inspect.signature(objective).bind(log_pi, log_mu, advantage, **numbers)
-        losses = objective(log_pi, log_mu, advantage, **numbers)
-    except UserError:
-        raise
-    except Exception as error:
-        raise UserError(f"loss={loss.name} ({loss.target}) raised {describe(error)}") from error
-    if getattr(losses, "shape", None) != log_pi.shape:
-        raise UserError(f"loss={loss.name} should return a loss for each sample, with no mean.")
-    if not losses.requires_grad:
-        raise UserError(f"loss={loss.name} has no gradient: it does not depend on log_pi.")
+        return env, try_tensor_env(env)
+    with closing(env):
+        return env, try_gymnasium_env(env)
 
 
 def _estimate(spec: Spec, env: Any, layout: Layout) -> Needs:
