@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import statewise
+import wandb_server
 from statewise.runs.folder import runs_below
 from support import CAR, Command, eventually, toy
 
@@ -185,3 +186,23 @@ def test_a_service_that_dies_costs_no_work_and_the_next_command_catches_up(tmp_p
     assert set(statewise.load_runs(tmp_path).status) == {"finished"}
     Command(*arguments, f"output_dir={tmp_path}").succeed()
     assert [len(x["history"]) for x in read_back(tmp_path).values()] == [150] * 3
+
+
+def test_online_runs_are_followed_and_resumed_with_no_row_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr("statewise.runs.mirror.FOLLOW_SECONDS", 0)
+    arguments = ["train", "-m", *CAR, "seed=0,1", "wandb.mode=online", f"output_dir={tmp_path}"]
+    with wandb_server.serving() as server:
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        Command(*arguments, "generations=100").succeed()
+        output = Command(*arguments, "generations=200").succeed()
+    assert "wandb sync" not in output
+    assert "does not have" not in output
+    names = [run.path.name for run in runs_below(tmp_path)]
+    assert sorted(run["displayName"] for run in server.runs.values()) == names
+    for run in server.runs:
+        assert [json.loads(x)["generation"] for x in server.history[run]] == list(range(1, 201))
+    sent = b"".join(server.received).decode()
+    assert f'"{socket.gethostname()}"' not in sent
+    assert str(tmp_path) not in sent
+    assert sys.prefix not in sent

@@ -132,12 +132,13 @@ def _serve(pipe: Any, parent: int, folder: Path, settings: Wandb) -> None:
     signals.become_child(parent)
     from statewise.runs.wandb_writer import Writer
 
-    writer = Writer(folder, settings)
+    writer, fault = Writer(folder, settings), ""
     while True:
         method, *arguments = pipe.recv()
         try:
             getattr(writer, method)(*arguments)
         except Exception as error:
-            writer.notes.append(_incomplete(describe(error).splitlines()[0]))
+            fault = fault or _incomplete(describe(error).splitlines()[0])  # The first is the cause.
+            writer.notes.append(fault)
         pipe.send(writer.notes)
         writer.notes.clear()

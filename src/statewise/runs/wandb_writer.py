@@ -22,6 +22,7 @@ MARK = "wandb.json"
 # By default W&B also records the host, paths, arguments, hardware, packages, output and code.
 PRIVATE: dict[str, Any] = {
     "host": "",
+    "program": "statewise",
     "console": "off",
     "silent": True,
     "save_code": False,
