@@ -125,8 +125,10 @@ def sizes(planner, *groups):
     return sorted(len(task.runs) for task in tasks), workers
 
 
-def test_groups_are_split_for_idle_cores_and_for_memory():
-    assert sizes(Planner(1), (3, "gamma=0.9"), (3, "loss.margin=1")) == ([6], 1)
+def test_groups_are_split_for_idle_cores_for_the_cache_and_for_memory():
+    assert sizes(Planner(1), (2, "gamma=0.9"), (2, "loss.margin=1")) == ([4], 1)
+    assert sizes(Planner(1), (16,)) == ([4] * 4, 1)
+    assert sizes(Planner(1), (16, *CAR)) == ([16], 1)
     assert sizes(Planner(2), (6,)) == ([3, 3], 2)
     assert sizes(Planner(2), (4,), (4, "loss=impala")) == ([4, 4], 2)
     assert sizes(Planner(2), (12,), (1, "loss=impala"))[0][-1] <= 6

@@ -5,6 +5,7 @@ A member's arithmetic is therefore the same, to the bit, in any population.
 
 import hashlib
 import importlib.util
+import math
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -23,19 +24,25 @@ from statewise.backends.trace import UntraceableError, trace
 from statewise.files import write_text
 
 
+def _aligned(*shape: int) -> np.ndarray:
+    """An empty array that starts on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape)
+    room = np.empty(size + 16, np.float32)
+    return room[-room.ctypes.data % 64 // 4 :][:size].reshape(shape)
+
+
 class CompiledNetwork:
     def __init__(self, shape: Shape, parameters: np.ndarray, gradients: np.ndarray) -> None:
         self.parameters, self.gradients = parameters, gradients
         self.start, self.end = shape.offset, shape.end
         self.form = np.array(shape.sizes), shape.activation == "tanh"
         self.depth, self.width = len(shape.sizes) - 2, shape.sizes[1]
-        self.spare = np.empty(self.end, np.float32)
-        self.chunk = np.empty((self.depth, kernels.CHUNK, self.width), np.float32)
+        self.chunk = _aligned(self.depth, kernels.CHUNK, self.width)
         self._reserve(0)
 
     def _reserve(self, samples: int) -> None:
-        self.hidden = np.empty((len(self.parameters), self.depth, samples, self.width), np.float32)
-        self.scratch = np.empty((2, samples, self.width), np.float32)
+        self.hidden = _aligned(len(self.parameters), self.depth, samples, self.width)
+        self.scratch = _aligned(2, samples, self.width)
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         inputs = np.ascontiguousarray(inputs)
@@ -55,9 +62,9 @@ class CompiledNetwork:
 
     def _backward(self, d_outputs: np.ndarray, to_inputs: bool) -> np.ndarray:
         remembered = self.inputs, self.hidden, np.ascontiguousarray(d_outputs)
-        room = self.scratch, self.spare, self.gradients
+        room = self.scratch, self.gradients
         return kernels.backward(
-            self.parameters, self.start, self.end, *self.form, *remembered, *room, to_inputs
+            self.parameters, self.end, *self.form, *remembered, *room, to_inputs
         )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from statewise.backends.blas import SMALL_PRODUCT, outer_sum
 from statewise.backends.scalars import ONE, ZERO, pick
 
 f32 = np.float32
@@ -12,7 +13,6 @@ Floats = np.ndarray[Any, np.dtype[np.float32]]
 Ints = np.ndarray[Any, np.dtype[np.int64]]
 
 CHUNK = 128  # Samples that `predict` takes through all layers at once, to stay in cache.
-SMALL_PRODUCT = 10**6  # Multiplications up to which OpenBLAS does not first copy its operands.
 _OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 # A minimax fit of tanh(x) / x as a ratio of quartics in x^2, within 3e-8 of it for |x| <= 9.
@@ -102,54 +102,13 @@ def forward(
     return out
 
 
-@njit(**_OPTIONS)
-def _backward_rows(
-    flat: Floats,
-    start: int,
-    sizes: Ints,
-    tanh: bool,
-    x: Floats,
-    hidden: Floats,
-    first: int,
-    delta: Floats,
-    scratch: Floats,
-    d_flat: Floats,
-    d_x: Floats,
-) -> None:
-    """`start` is just past the last layer. It fills `d_x` if that has rows, or else `d_flat`."""
-    samples, to_inputs = len(x), len(d_x) > 0
-    for layer in range(len(sizes) - 2, -1, -1):
-        inputs, outputs = sizes[layer], sizes[layer + 1]
-        start -= (inputs + 1) * outputs
-        below = hidden[layer - 1][first : first + samples] if layer else x
-        if not to_inputs:
-            d_matrix, d_bias = _layer(d_flat, start, inputs, outputs)
-            np.dot(below.T, delta, d_matrix)
-            d_bias[:] = 0
-            for i in range(samples):
-                for j in range(outputs):
-                    d_bias[j] += delta[i, j]
-            if not layer:
-                return
-        d_below = scratch[layer % 2][:samples] if layer else d_x
-        np.dot(delta, _layer(flat, start, inputs, outputs)[0].T, d_below)
-        delta, slope, active = d_below, d_below.reshape(-1), below.reshape(-1)
-        if layer and tanh:
-            for k in range(len(slope)):
-                slope[k] *= ONE - active[k] * active[k]
-        elif layer:
-            for k in range(len(slope)):
-                slope[k] = pick(active[k] <= ZERO, ZERO, slope[k])
-
-
 @njit(
-    "(f4[:, ::1], i8, i8, i8[::1], b1, f4[:, :, ::1], f4[:, :, :, ::1], f4[:, :, ::1], "
-    "f4[:, :, ::1], f4[::1], f4[:, ::1], b1)",
+    "(f4[:, ::1], i8, i8[::1], b1, f4[:, :, ::1], f4[:, :, :, ::1], f4[:, :, ::1], "
+    "f4[:, :, ::1], f4[:, ::1], b1)",
     **_OPTIONS,
 )
 def backward(
     parameters: Floats,
-    start: int,
     end: int,
     sizes: Ints,
     tanh: bool,
@@ -157,35 +116,37 @@ def backward(
     hidden: Floats,
     d_out: Floats,
     scratch: Floats,
-    spare: Floats,
     gradients: Floats,
     to_inputs: bool,
 ) -> Floats:
     """Fill `gradients`, or if `to_inputs` return the gradient of `x` instead."""
     members, samples, features = x.shape
-    d_x = np.empty((members, samples if to_inputs else 0, features), f32)
-    step = _rows_at_once(samples, sizes[1])
+    d_x = np.empty((members if to_inputs else 0, samples, features), f32)
+    ones = np.ones((samples, 1), f32)
     for m in range(members):
-        for first in range(0, samples, step):
-            rows, d_flat = slice(first, first + step), spare if first else gradients[m]
-            inputs, delta, d_in = x[m][rows], d_out[m][rows], d_x[m][rows]
-            _backward_rows(
-                parameters[m],
-                end,
-                sizes,
-                tanh,
-                inputs,
-                hidden[m],
-                first,
-                delta,
-                scratch,
-                d_flat,
-                d_in,
-            )
-            if first and not to_inputs:
-                total, part = gradients[m][start:end], spare[start:end]
-                for k in range(len(total)):
-                    total[k] += part[k]
+        delta, start = d_out[m], end
+        for layer in range(len(sizes) - 2, -1, -1):
+            inputs, outputs = sizes[layer], sizes[layer + 1]
+            start -= (inputs + 1) * outputs
+            below = hidden[m, layer - 1][:samples] if layer else x[m]
+            if not to_inputs:
+                d_matrix, d_bias = _layer(gradients[m], start, inputs, outputs)
+                if d_matrix.size * samples > SMALL_PRODUCT:
+                    outer_sum(below, delta, d_matrix)
+                else:
+                    np.dot(below.T, delta, d_matrix)
+                outer_sum(ones, delta, d_bias.reshape(1, outputs))
+                if not layer:
+                    break
+            d_below = scratch[layer % 2][:samples] if layer else d_x[m]
+            np.dot(delta, _layer(parameters[m], start, inputs, outputs)[0].T, d_below)
+            delta, slope, active = d_below, d_below.reshape(-1), below.reshape(-1)
+            if layer and tanh:
+                for k in range(len(slope)):
+                    slope[k] *= ONE - active[k] * active[k]
+            elif layer:
+                for k in range(len(slope)):
+                    slope[k] = pick(active[k] <= ZERO, ZERO, slope[k])
     return d_x
 
 

@@ -16,8 +16,9 @@ from statewise.runs.job import Task
 from statewise.spec import Spec
 from statewise.training.needs import Inspector, Needs
 
-# On a CPU, members share only the interpreter's overhead, and a larger group spills the caches.
+# On a CPU, members share only the interpreter's overhead, and a large group spills the caches.
 MAX_MEMBERS = {"cpu": 16, "cuda": 512}
+CACHE_BYTES = 4_800_000  # What a group should stay within, unless that leaves under 4 members.
 PROCESS_BYTES = 2**29  # What a worker needs before it has any members.
 USABLE = 0.8
 
@@ -86,6 +87,8 @@ class Planner:
         for group in groups:
             room = limits[group.device] // (1 if self.memory else workers) - PROCESS_BYTES
             size = max(1, min(room // group.memory, MAX_MEMBERS[group.device.split(":")[0]]))
+            if group.device == "cpu":
+                size = min(size, max(4, CACHE_BYTES // self.check(runs[group.runs[0]]).hot))
             parts.append(math.ceil(len(group.runs) / size))
         _balance(groups, parts, workers)
         tasks = [

@@ -21,6 +21,7 @@ class Needs(NamedTuple):
     """Of one member."""
 
     memory: int  # Bytes.
+    hot: int  # The bytes that every update goes through.
     work: float  # For each generation. Only ratios between these mean anything.
 
 
@@ -76,5 +77,6 @@ def _estimate(spec: Spec, env: Any, layout: Layout) -> Needs:
     work = parameters * (3 * samples * spec.update.epochs + spec.steps_per_generation)
     return Needs(
         4 * floats + simulated * SIMULATOR_BYTES * (spec.rollout.envs + 4),
+        4 * (4 * parameters + units * samples // spec.minibatches),
         work + simulated * SIMULATOR_WORK * spec.steps_per_generation,
     )
