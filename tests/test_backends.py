@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from statewise.backends.base import Shape
+from statewise.backends.blas import outer_sum
 from statewise.backends.compiled import CompiledBackend
 from statewise.backends.eager import TorchBackend
 from statewise.rows import ahead, total
@@ -222,3 +223,21 @@ def test_cuda_graphs_train_like_the_cpu(name):
     cpu, cuda = (population(*SETTINGS[name], f"device={x}", seeds=(0, 1)) for x in ("cpu", "cuda"))
     fit(cpu, 4), fit(cuda, 4)
     assert_close(weights(cuda), weights(cpu), 1e-3)
+
+
+@pytest.mark.parametrize("small", [0, 3000, 10**6])
+def test_splitting_products_for_blas_changes_nothing(small, monkeypatch):
+    rng, shape = np.random.default_rng(0), Shape((3, 5, 5, 2), "tanh")
+    flat, x, d_out = (
+        rng.normal(size=s).astype("f") for s in [(1, shape.end), (1, 250, 3), (1, 250, 2)]
+    )
+    results = []
+    for limit in (small, 1):
+        monkeypatch.setattr("statewise.backends.compiled.small_product", lambda limit=limit: limit)
+        network = CompiledBackend().network(shape, flat, gradients := flat * 0)
+        results.append([network.forward(x), network.backward(d_out) or gradients])
+    for ours, theirs in zip(*results, strict=True):
+        assert_close(ours, theirs, 1e-4)
+    left, right, out = (rng.normal(size=s).astype("f") for s in [(9, 41), (9, 20), (41, 20)])
+    outer_sum(left, right, out, small)
+    assert_close(out, left.T @ right, 1e-5)

@@ -1,14 +1,13 @@
 """The one product that Numba's `np.dot` cannot do at full speed, through SciPy's BLAS."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 from llvmlite.binding import add_symbol
 from numba import njit, types
 from numba.extending import get_cython_function_address
-
-# Up to this many multiplications, OpenBLAS does not first copy its operands: a third less time.
-SMALL_PRODUCT = 10**6
+from threadpoolctl import threadpool_info
 
 # Linked by name, unlike a pointer, it leaves the kernels that call it cacheable.
 add_symbol("statewise_sgemm", get_cython_function_address("scipy.linalg.cython_blas", "sgemm"))
@@ -16,14 +15,24 @@ _sgemm: Any = types.ExternalFunction("statewise_sgemm", types.void(*[types.voidp
 _NO, _YES = ord("N"), ord("T")
 
 
+@cache
+def small_product() -> int:
+    """The most multiplications that BLAS does without first copying the operands.
+
+    That saves a third of the time. OpenBLAS has such kernels for AVX-512; elsewhere this is 0.
+    """
+    processors = {library.get("architecture") for library in threadpool_info()}
+    return 10**6 if processors & {"SkylakeX", "Cooperlake", "SapphireRapids"} else 0
+
+
 @njit(cache=True)
-def outer_sum(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+def outer_sum(left: np.ndarray, right: np.ndarray, out: np.ndarray, small: int) -> None:
     """out = left.T @ right, for C-ordered float32, in bands of rows that are small products.
 
     BLAS is column-major, so it sees each array transposed. It takes every argument by address.
     """
     (samples, rows), columns = left.shape, right.shape[1]
-    most = SMALL_PRODUCT // (samples * columns)
+    most = small // (samples * columns)
     band = rows if most < 16 else -(-rows // -(-rows // most))
     ints = np.array([_NO, _YES, columns, band, samples, rows], np.int32)
     scales = np.array([1, 0], np.float32)

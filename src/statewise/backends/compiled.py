@@ -19,6 +19,7 @@ from platformdirs import user_cache_path
 
 from statewise.backends import kernels
 from statewise.backends.base import Shape
+from statewise.backends.blas import small_product
 from statewise.backends.emit import emit
 from statewise.backends.trace import UntraceableError, trace
 from statewise.files import write_text
@@ -52,7 +53,9 @@ class CompiledNetwork:
         if inputs.shape[1] > self.hidden.shape[2]:
             self._reserve(inputs.shape[1])
         self.inputs = np.ascontiguousarray(inputs)
-        return kernels.forward(self.parameters, self.start, *self.form, self.inputs, self.hidden)
+        return kernels.forward(
+            self.parameters, self.start, *self.form, self.inputs, self.hidden, small_product()
+        )
 
     def backward(self, d_outputs: np.ndarray) -> None:
         self._backward(d_outputs, to_inputs=False)
@@ -64,7 +67,7 @@ class CompiledNetwork:
         remembered = self.inputs, self.hidden, np.ascontiguousarray(d_outputs)
         room = self.scratch, self.gradients
         return kernels.backward(
-            self.parameters, self.end, *self.form, *remembered, *room, to_inputs
+            self.parameters, self.end, *self.form, *remembered, *room, to_inputs, small_product()
         )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from statewise.backends.blas import SMALL_PRODUCT, outer_sum
+from statewise.backends.blas import outer_sum
 from statewise.backends.scalars import ONE, ZERO, pick
 
 f32 = np.float32
@@ -37,9 +37,9 @@ def _layer(flat: Floats, start: int, inputs: int, outputs: int) -> tuple[Floats,
 
 
 @njit(inline="always", **_OPTIONS)
-def _rows_at_once(samples: int, width: int) -> int:
+def _rows_at_once(samples: int, width: int, small: int) -> int:
     """Equal chunks whose products are small, unless a wide layer would make them too short."""
-    most = SMALL_PRODUCT // width**2
+    most = small // width**2
     return samples if most < 96 else -(-samples // -(-samples // most))
 
 
@@ -88,13 +88,13 @@ def predict(
     return out
 
 
-@njit("(f4[:, ::1], i8, i8[::1], b1, f4[:, :, ::1], f4[:, :, :, ::1])", **_OPTIONS)
+@njit("(f4[:, ::1], i8, i8[::1], b1, f4[:, :, ::1], f4[:, :, :, ::1], i8)", **_OPTIONS)
 def forward(
-    parameters: Floats, start: int, sizes: Ints, tanh: bool, x: Floats, hidden: Floats
+    parameters: Floats, start: int, sizes: Ints, tanh: bool, x: Floats, hidden: Floats, small: int
 ) -> Floats:
     """`hidden` [members, layers, at least samples, width] receives the activations."""
     out = np.empty((x.shape[0], x.shape[1], sizes[-1]), f32)
-    step = _rows_at_once(x.shape[1], sizes[1])
+    step = _rows_at_once(x.shape[1], sizes[1], small)
     for m in range(len(x)):
         for first in range(0, x.shape[1], step):
             inputs, outputs = x[m][first : first + step], out[m][first : first + step]
@@ -102,9 +102,23 @@ def forward(
     return out
 
 
+@njit(inline="always", **_OPTIONS)
+def _add_rows(rows: Floats, out: Floats) -> None:
+    """Four at a time, since storing each partial sum would take longer than adding it."""
+    out[:] = 0
+    whole = len(rows) // 4 * 4
+    for i in range(0, whole, 4):
+        a, b, c, d = rows[i], rows[i + 1], rows[i + 2], rows[i + 3]
+        for j in range(len(out)):
+            out[j] = out[j] + a[j] + b[j] + c[j] + d[j]
+    for i in range(whole, len(rows)):
+        for j in range(len(out)):
+            out[j] += rows[i, j]
+
+
 @njit(
     "(f4[:, ::1], i8, i8[::1], b1, f4[:, :, ::1], f4[:, :, :, ::1], f4[:, :, ::1], "
-    "f4[:, :, ::1], f4[:, ::1], b1)",
+    "f4[:, :, ::1], f4[:, ::1], b1, i8)",
     **_OPTIONS,
 )
 def backward(
@@ -118,11 +132,11 @@ def backward(
     scratch: Floats,
     gradients: Floats,
     to_inputs: bool,
+    small: int,
 ) -> Floats:
     """Fill `gradients`, or if `to_inputs` return the gradient of `x` instead."""
     members, samples, features = x.shape
     d_x = np.empty((members if to_inputs else 0, samples, features), f32)
-    ones = np.ones((samples, 1), f32)
     for m in range(members):
         delta, start = d_out[m], end
         for layer in range(len(sizes) - 2, -1, -1):
@@ -131,11 +145,11 @@ def backward(
             below = hidden[m, layer - 1][:samples] if layer else x[m]
             if not to_inputs:
                 d_matrix, d_bias = _layer(gradients[m], start, inputs, outputs)
-                if d_matrix.size * samples > SMALL_PRODUCT:
-                    outer_sum(below, delta, d_matrix)
+                if d_matrix.size * samples > small > 0:
+                    outer_sum(below, delta, d_matrix, small)
                 else:
                     np.dot(below.T, delta, d_matrix)
-                outer_sum(ones, delta, d_bias.reshape(1, outputs))
+                _add_rows(delta, d_bias)
                 if not layer:
                     break
             d_below = scratch[layer % 2][:samples] if layer else d_x[m]

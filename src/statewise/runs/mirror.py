@@ -41,9 +41,11 @@ class Mirror:
         self.folder, self.settings = folder, settings
         self.process: Any = None
         self._queue: list[tuple[Any, ...]] = []
-        self._busy = False
+        self._busy = 0  # Requests that are out.
         self._notes: list[str] = []
         self._followed = time.monotonic()
+        if settings.mode != "disabled":
+            self._start()
 
     def _start(self) -> None:
         context = process_context()
@@ -61,7 +63,7 @@ class Mirror:
     def follow(self, runs: Sequence[RunFolder]) -> None:
         if self.settings.mode == "online" and time.monotonic() > self._followed + FOLLOW_SECONDS:
             self._followed = time.monotonic()
-            self._request("mirror", () if self._queue else runs, True)
+            self._request("mirror", () if self._busy else runs, True)
         self._pump(0)
 
     def summarise(self, name: str) -> None:
@@ -76,30 +78,27 @@ class Mirror:
             self._pump(0)
 
     def _pump(self, wait: float) -> bool:
-        """One request is out at a time, so the pipe never fills. True if one was answered."""
+        """Few requests are out at once, so the pipe never fills. True if one is answered."""
         answered = False
         try:
             if self._busy and self.pipe.poll(wait):
                 self._notes += self.pipe.recv()
-                self._busy, answered = False, True
-            if self._queue and not self._busy:
-                if self.process is None:
-                    self._start()
+                self._busy, answered = self._busy - 1, True
+            while self._queue and self._busy < 4:
                 self.pipe.send(self._queue.pop(0))
-                self._busy = True
+                self._busy += 1
         except (EOFError, OSError):
             self._give_up("its process died")
         return answered
 
     def _give_up(self, reason: str) -> None:
         self._notes.append(_incomplete(reason))
-        self._queue, self._busy = [], False
+        self._queue, self._busy = [], 0
         self.settings = self.settings.model_copy(update={"mode": "disabled"})
 
     def finish(self, stopped: Callable[[], bool]) -> list[str]:
         """Wait for all that was sent, and return what the user should be told."""
-        if self.process is not None:
-            self._request("close", [None])
+        self._request("close", [None])
         heard = time.monotonic()
         while self._busy and not stopped():
             if self._pump(0.2):
