@@ -1,4 +1,4 @@
-# Both hinges and PPO, tuned with equal budgets. The hinges' winners are in conf/preset/tuned.
+# Both hinges and PPO, tuned with equal budgets. The winners are in conf/preset/tuned.
 study: {trials: 24, tune_seeds: 3, confirm_seeds: 16}
 common:
   env: pendulum

@@ -8,4 +8,4 @@ variants:
     loss.margin: tag(log, interval(0.05, 2))
   impala:
     loss: impala
-    optimizer.lr: tag(log, interval(3e-5, 3e-3))
+    optimizer.lr: tag(log, interval(3e-6, 3e-3))

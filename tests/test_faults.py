@@ -118,11 +118,13 @@ def test_a_newer_format_is_refused_and_left_alone(tmp_path, name):
     (run,) = train(tmp_path, *CAR)
     if name.endswith(".json"):
         (run.path / name).write_text(json.dumps(run.result() | {"format": 2}))
+        (run.path / "config.yaml").write_text("a_later_key: 1\n")
     else:
         torch.save(torch.load(run.path / name) | {"format": 2}, run.path / name)
     newer = (run.path / name).read_bytes()
     with pytest.raises(UserError, match=r"format 2.*Upgrade statewise"):
-        statewise.load_policy(run.path)
+        if name == "policy.pt":
+            statewise.load_policy(run.path)
         train(tmp_path, *CAR, "generations=9")
     assert (run.path / name).read_bytes() == newer
 

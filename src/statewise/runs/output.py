@@ -146,7 +146,7 @@ def _names(specs: Sequence[Spec]) -> list[str]:
 def prepare(run: RunFolder, job: Job, retry: bool) -> list[str]:
     """Create the run, or bring it in line with its job. Returns notes on any damage found."""
     try:
-        stored, result = run.spec(), run.result()
+        result, stored = run.result(), run.spec()  # The result has the format, so it goes first.
     except NewerFormatError:
         raise
     except UserError:
