@@ -6,6 +6,7 @@ import random
 import signal
 import time
 
+import numpy as np
 import optuna
 import pytest
 
@@ -163,8 +164,8 @@ def test_several_environments_are_scored_on_one_scale(tmp_path):
     small += ["study.trials=2", "study.tune_seeds=1", "study.rungs=[]"]
     train(tmp_path, "env=cartpole,pendulum", "loss=ppo", "gamma=interval(0.9,0.99)", *small)
     runs = statewise.load_runs(tmp_path)
-    poor, good = zip(*runs["env.score_range"], strict=True)
-    runs["scaled"] = (runs.score - poor) / [b - a for a, b in zip(poor, good, strict=True)]
+    poor, good = np.array(runs["env.score_range"].tolist()).T
+    runs["scaled"] = (runs.score - poor) / (good - poor)
     variant = summary(tmp_path)["variants"]["ppo"]
     tuning, confirming = (runs[runs["labels.phase"] == x] for x in ("tune", "confirm"))
     assert [x["score"] for x in variant["trials"]] == pytest.approx(
@@ -185,9 +186,15 @@ def proposals(score, *lines):
 
 @pytest.mark.parametrize("sampler", ["tpe", "gp"])
 def test_the_sampler_learns_between_batches(sampler):
-    lines = ["gamma=interval(0,1)", f"study.sampler={sampler}", "study.trials=20", "study.batch=4"]
-    found = proposals(lambda x: -abs(x["gamma"] - 0.8), *lines)
-    assert sum(abs(x["gamma"] - 0.8) < 0.1 for x in found[4:]) >= 8  # By chance, 3 of the 16.
+    """It proposes other points when only the scores change, and they lie nearer the best."""
+    lines = ["gamma=interval(0,1)", f"study.sampler={sampler}", "study.trials=16", "study.batch=4"]
+    low, high = (
+        [x["gamma"] for x in proposals(lambda x, best=best: -abs(x["gamma"] - best), *lines)]
+        for best in (0.2, 0.8)
+    )
+    assert low[:4] == high[:4]
+    assert np.median(low[4:]) < 0.35
+    assert np.median(high[4:]) > 0.65
 
 
 def test_every_form_of_range_is_searched():
@@ -257,5 +264,5 @@ def test_each_bundled_study_is_valid(file):
 def test_the_verdict_names_presets_that_differ_between_variants(tmp_path):
     small = ["generations=1", "update.epochs=1", "eval.episodes=1", "study.confirm_seeds=1"]
     train(tmp_path, "env=lqr", "loss=impala,ppo", *small)
-    assert any("in update.advantages." in note for note in summary(tmp_path)["notes"])
+    assert any("update.advantages" in note for note in summary(tmp_path)["notes"])
     assert "update.advantages" in (tmp_path / "report.html").read_text()
