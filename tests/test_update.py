@@ -95,6 +95,7 @@ def test_ppo_gradients_equal_stable_baselines3(env, twin):
         *(f"env={env}", "loss=ppo", "rollout.envs=1", "rollout.steps=128", "entropy.bonus=0.01"),
         *("normalize.observations=false", "normalize.rewards=false", "update.minibatches=1"),
         *("gamma=0.97", "advantage.lambda=0.9", "policy.activation=tanh", "critic.activation=tanh"),
+        "loss.margin=0.2",
     )
     learner = members.learner
     fresh, _ = members.rollout.gather(*members.draw_noise())
