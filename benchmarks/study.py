@@ -1,9 +1,12 @@
 """A study of 24 trials and 3 seeds, against the same trials one by one in plain PyTorch.
 
+    python benchmarks/study.py [GENERATIONS]
+
 Each side's winner is then retrained by statewise on the same unseen seeds.
 """
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 from statistics import fmean, median
@@ -11,7 +14,7 @@ from statistics import fmean, median
 import statewise
 from measuring import STATEWISE, measure, peer
 
-WIDTH, GENERATIONS = 32, 15
+WIDTH, GENERATIONS = 32, int(sys.argv[1]) if sys.argv[1:] else 30
 COMMON = [f"policy.width={WIDTH}", f"generations={GENERATIONS}"]
 SPACE = ["loss.margin=tag(log,interval(0.05,2))", "optimizer.lr=tag(log,interval(1e-4,3e-3))"]
 
