@@ -3,7 +3,7 @@
     python benchmarks/compare.py [--repeats N] [CASE...]
 
 Where a peer has several set-ups, each is tried once and the fastest is kept. Both sides cache what
-they compile, so on a new machine the first repeat of a whole command is a cold one.
+they compile, so a whole command is run once before it is timed.
 """
 
 import argparse
@@ -145,6 +145,8 @@ def run_case(name: str, repeats: int) -> None:
     best = next(iter(setups))
     if len(setups) > 1:
         best = max(setups, key=lambda setup: speed(setups[setup]()))
+    if whole:
+        ours(), setups[best]()
     pairs = [(ours(), setups[best]()) for _ in range(repeats)]
     print(f"{name}: {spread([speed(a) / speed(b) for a, b in pairs], '.2f')} times {best}")
     for who, runs in zip(("statewise", best), zip(*pairs, strict=True), strict=True):

@@ -32,9 +32,10 @@ def test_a_study_survives_a_requeue_and_the_death_of_its_command(cluster, tmp_pa
     eventually(lambda: progress(folder) or first.poll() is not None)
     assert first.poll() is None
     # What Slurm sends before a time limit, or on pre-emption.
-    running = cluster.ask("squeue", "-h", "-t", "RUNNING", "-o", "%i").split()
+    array = cluster.ask("squeue", "-h", "-o", "%F").split()[0]
     started = next(run for run in runs_below(folder) if run.last_generation())
-    cluster.ask("scancel", "--signal=USR2", running[started.config()["loss"]["name"] == "impala"])
+    job = ["hinge", "impala"].index(started.config()["loss"]["name"])
+    cluster.ask("scancel", "--signal=USR2", f"{array}_{job}")
     first.kill()
     first.wait()
 

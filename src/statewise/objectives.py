@@ -12,8 +12,6 @@ from torch import Tensor
 from statewise.errors import UserError, nearest
 from statewise.plugins import locate
 
-Objective = Callable[..., Tensor]
-
 CLASSIFIERS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "log_ratio": lambda log_pi, log_mu: log_pi - log_mu,
     "ratio": lambda log_pi, log_mu: (log_pi - log_mu).exp() - 1,

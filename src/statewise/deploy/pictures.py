@@ -41,8 +41,9 @@ def allow_drawing_without_a_screen() -> None:
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    if sys.platform == "linux" and not os.environ.get("DISPLAY") and find_library("OSMesa"):
-        os.environ.setdefault("MUJOCO_GL", "osmesa")
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        for library in filter(find_library, ("OSMesa", "EGL")):
+            os.environ.setdefault("MUJOCO_GL", library.lower())
 
 
 def write_trace(env: gymnasium.Env, steps: Sequence[Step], file: Path) -> None:
