@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from statewise.envs.build import make_env
+from statewise.envs.build import make_env, make_gymnasium_env
 from statewise.envs.gym_view import GymView
 from statewise.envs.tensor import TensorEnv
 from statewise.errors import UserError
@@ -47,7 +47,11 @@ def watchable(settings: Env) -> gymnasium.Env:
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         return env
     env.close()
-    return make_env(settings, render_mode="rgb_array")  # type: ignore[return-value]
+    options = {"render_mode": "rgb_array"}
+    mujoco = type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco")
+    if mujoco and not {"camera_id", "camera_name"} & settings.kwargs.keys():
+        options["camera_name"] = "track"  # The default camera lets the robot run out of view.
+    return make_gymnasium_env(settings, **options)
 
 
 class Step(NamedTuple):

@@ -16,10 +16,10 @@ from statewise.spec import Env
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video"}
 
 
-def make_env(settings: Env, **extra: Any) -> TensorEnv | gymnasium.Env:
+def make_env(settings: Env) -> TensorEnv | gymnasium.Env:
     if settings.target:
         return make_tensor_env(settings)
-    return make_gymnasium_env(settings, **extra)
+    return make_gymnasium_env(settings)
 
 
 def layout_of(env: TensorEnv | gymnasium.Env) -> Layout:
