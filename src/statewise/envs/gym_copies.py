@@ -79,7 +79,7 @@ class GymCopies:
             self._fail(copy.member, f"The environment raised {describe(error)} in reset")
 
     def _observe(self, index: int, seen: Any) -> None:
-        features = self._flatten(seen)
+        features: Any = self._flatten(seen)
         if len(features) != self._current.shape[1]:  # NumPy would spread a single value over all.
             raise ValueError(f"an observation has {len(features)} features, unlike its space")
         self._current[index] = features

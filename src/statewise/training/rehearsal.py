@@ -3,7 +3,6 @@
 import inspect
 
 import gymnasium
-import numpy as np
 import torch
 
 from statewise.envs.build import layout_of
@@ -22,7 +21,7 @@ def try_gymnasium_env(env: gymnasium.Env) -> Layout:
             raise UserError(f"{name}.reset should return (observation, info).")
         env.action_space.seed(0)
         for seen in (first[0], env.step(env.action_space.sample())[0]):
-            features = np.size(gymnasium.spaces.flatten(env.observation_space, seen))
+            features = len(gymnasium.spaces.flatten(env.observation_space, seen))
             if features != layout.features:
                 raise UserError(
                     f"{name} gave an observation of {features} features, "
