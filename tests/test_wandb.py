@@ -4,6 +4,7 @@ import getpass
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import pytest
 import statewise
 import wandb_server
 from statewise.runs.folder import runs_below
+from statewise.runs.mirror import Mirror
 from support import CAR, Command, eventually, toy
 
 OFFLINE = ["wandb.mode=offline", "workers=1"]
@@ -206,3 +208,15 @@ def test_online_runs_are_followed_and_resumed_with_no_row_twice(tmp_path, monkey
     assert f'"{socket.gethostname()}"' not in sent
     assert str(tmp_path) not in sent
     assert sys.prefix not in sent
+
+
+def test_an_interrupt_as_the_mirror_starts_leaves_no_process(tmp_path):
+    def interrupt_after_start():
+        start = Mirror.start
+        Mirror.start = lambda self: (start(self), signal.raise_signal(signal.SIGINT))
+
+    command = Command(
+        "train", *CAR, *OFFLINE, f"output_dir={tmp_path}", before=interrupt_after_start
+    )
+    assert command.wait() == 130
+    assert "same command" in command.output

@@ -86,6 +86,7 @@ def campaign(settings: Spec, planner: Planner, launch: Launch | None) -> Iterato
             again += f" with {shlex.quote(f'output_dir={folder}')}"
         try:
             with started.stop.listening(*STOP_SIGNALS, insistent=True):
+                mirror.start()  # Only in here is its process sure to be ended.
                 yield started
                 for line in mirror.finish(started.stop):
                     started.say(line)

@@ -44,17 +44,18 @@ class Mirror:
         self._busy = 0  # Requests that are out.
         self._notes: list[str] = []
         self._followed = time.monotonic()
-        if settings.mode != "disabled":
-            self._start()
 
-    def _start(self) -> None:
+    def start(self) -> None:
+        if self.settings.mode == "disabled":
+            return
         context = process_context()
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(
+        process = context.Process(
             target=_serve, args=(theirs, os.getpid(), self.folder, self.settings)
         )
         with signals.held_back(), theirs:
-            self.process.start()
+            process.start()
+            self.process = process
 
     def send(self, runs: Sequence[RunFolder]) -> None:
         """Mirror those of these runs that have ended."""
