@@ -5,6 +5,7 @@ defaults:
   - recipe: on_policy
   - env: rocket_car
   - loss: weighted_hinge  # On the car it is the paper's hinge: see config/defaults.py.
+  - network: auto
   - logger: none
   - optional preset/env: ${env}-${recipe}
   - optional preset/loss: ${loss}-${recipe}
@@ -26,6 +27,8 @@ policy:
   activation: tanh
   layer_norm: false
   init: orthogonal
+  convolutions: null
+  masks: true
   squash: none
   scale_actions: true
   sigma: {init: 1.0, min: null, max: null, log: true, state_dependent: false}
@@ -37,10 +40,14 @@ critic:
   activation: tanh
   layer_norm: false
   init: orthogonal
+  convolutions: null
+  shared: false
   weight: 1.0
   gain_rate: 0.1
   _target_: null
   kwargs: {}
+replay: {transitions: false, warmup: 0, n_step: 1}
+update: {sequence_steps: 16}
 optimizer: {weight_decay: 0.0, _target_: null, kwargs: {}}
 normalize: {epsilon: 0.0}
 schedule: {lr: 1.0, margin: 1.0}

@@ -50,7 +50,7 @@ def idea(name, *overrides):
 def training(*overrides):
     """A run in memory, with no files and no Trainer."""
     settings = spec(*overrides)
-    _, examined = check_env(settings.env, lambda *_, **__: None)
+    _, examined = check_env(settings, lambda *_, **__: None)
     run = Training(settings, Environments(settings, examined.layout, examined.traits))
     run.prefill(stopped=bool)
     return run

@@ -83,7 +83,7 @@ BAD = [
     (["loss._target_=toys.absent"], "cannot import 'toys.absent'"),
     (["loss=spo", "loss._target_=toys.averaged"], "a loss for each sample"),
     (["loss=spo", "+loss.extra=1"], "extra"),
-    (toy("Spaces", "env.kwargs.observation=image"), "images are not supported"),
+    (["env=cartpole", "network=cnn"], "needs an observation with an array of 2 to 4 axes"),
     (toy("Spaces", "env.kwargs.observation=text"), "Text"),
     (toy("Spaces", "env.kwargs.action=nested"), "action space"),
     (toy("Toy", "eval.labels=true"), "tensor environment"),

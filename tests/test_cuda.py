@@ -15,6 +15,7 @@ from statewise.training.training import Training
 from support import CAR, assert_close, fit, train, training, weights
 
 SMALL = ["policy.width=8", "critic.width=8", "rollout.envs=3", "rollout.steps=16"]
+TRANSITIONS = ["replay.warmup=0", "replay.sample=4", "update.minibatches=2"]
 SETTINGS = {
     "paper": CAR,
     "ppo": ["env=cartpole", "loss=ppo", *SMALL, "update.epochs=2", "update.target_kl=0.01"],
@@ -26,6 +27,9 @@ SETTINGS = {
         "criterion=average",
     ],
     "dpg": ["env=pendulum", "loss=dpg", *SMALL, "replay.sample=5", "update.minibatches=2"],
+    "sac": ["env=pendulum", "loss=sac", *SMALL, *TRANSITIONS],
+    "dqn": ["env=cartpole", "loss=dqn", *SMALL, *TRANSITIONS],
+    "gru": ["env=cartpole", "loss=ppo", "network=gru", *SMALL, "update.sequence_steps=2"],
 }
 
 
@@ -110,9 +114,7 @@ def test_every_stage_keeps_its_tensors_on_the_device(name, monkeypatch):
     monkeypatch.setattr("statewise.backends.eager.Stage.totals", lambda _: {})
     run = Training(spec, Environments(spec, on_cpu.layout, Traits()))
     run.rollout.gather(run.streams)
-    run.replay.add(fresh := run.rollout.trajectories())
-    run.learner.prepare(fresh, run.replay.stored, None)
-    run.learner.learn(run.streams.order)
+    run.learner.learn_from(run.rollout.trajectories(), run.streams)
     outputs = [x for stage in run.backend.stages for x in stage.outputs.values()]
     assert {x.device.type for x in outputs} == {"meta"}
 

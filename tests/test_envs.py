@@ -13,7 +13,8 @@ import toys
 from statewise.cli.main import main
 from statewise.envs.classic import Acrobot, CartPole, Pendulum
 from statewise.envs.rocket_car import RocketCar
-from statewise.networks.spaces import Layout, encode
+from statewise.networks.features import encode
+from statewise.networks.spaces import Layout
 from support import Command, assert_close, fit, idea, toy, train, training
 
 

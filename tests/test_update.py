@@ -41,7 +41,7 @@ def test_the_papers_algorithms_equal_plain_pytorch(loss, backend):
         order = deepcopy(run.streams.order).permuted(np.arange(5))
         fit(run, 1)
         for index in order:
-            step = {name: field[0, index] for name, field in run.learner.batch.items()}
+            step = {name: field[0, index] for name, field in run.learner.minibatcher.batch.items()}
             values = critic(torch.cat([step["observation"], step["next_observation"]]))[:, 0]
             normal = torch.distributions.Normal(policy(step["observation"]).sin(), sigma)
             log_ratio = normal.log_prob(step["action"])[:, 0] - step["log_mu"]
@@ -84,9 +84,9 @@ def test_ppo_gradients_equal_stable_baselines3(env, twin, backend):
     ours = run.algorithm
     run.rollout.gather(run.streams)
     fresh = run.rollout.trajectories()
-    run.learner.prepare(fresh, {}, None)
+    run.learner.minibatcher.prepare(fresh, None)
     steps = fresh.map(lambda field: field[0])
-    values, reached = (ours.value(x).detach() for x in (steps.observation, steps.next_observation))
+    values, reached = (ours.critic(x)[:, 0].detach() for x in (steps.observation, steps.next_observation))
     # Move the policy away from the one that acted, so that some ratios are clipped.
     rng = np.random.default_rng(0)
     for weight in ours.parameters():
@@ -121,7 +121,7 @@ def test_ppo_gradients_equal_stable_baselines3(env, twin, backend):
     model.set_logger(Logger(None, []))
     model.train()
 
-    assert 0.02 < run.learner.learn(run.streams.order)["skipped"] < 0.9
+    assert 0.02 < run.learner.minibatcher.learn(run.streams.order)["skipped"] < 0.9
     for own, expected in zip(ours.policy.parameters(), their_policy, strict=True):
         assert_close(gradient(ours.optimizer, own), expected.grad, 2e-6)
     for own, expected in zip(ours.critic.parameters(), critic.parameters(), strict=True):

@@ -55,6 +55,20 @@ def retrace(steps: Steps, gamma: Number, lam: Number = 1.0, cap: Number = torch.
     return _trace(steps, steps.backup(gamma).clamp(max=cap), steps.discount(gamma * lam), w, w)
 
 
+def q_retrace(
+    steps: Steps, gamma: Number, q: Tensor, lam: Number = 1.0, from_q: bool = True
+) -> Estimate:
+    """Retrace as Munos et al. define it, in Safe and Efficient Off-Policy Reinforcement Learning.
+
+    `q` is the critic's Q(s, a), and V is the mean of Q under pi. With c = lam min(1, ratio),
+    target_t = r + gamma V(s') + gamma c_{t+1} (target_{t+1} - Q_{t+1}).
+    The advantage is Q - V if `from_q`, and otherwise target - V.
+    """
+    c = lam * steps.log_ratio.clamp(max=0).exp()
+    target = q + reverse_scan(steps.backup(gamma) - q, steps.discount(gamma) * following(c))
+    return Estimate((q if from_q else target) - steps.value, target)
+
+
 def vtrace(
     steps: Steps, gamma: Number, lam: Number = 1.0, rho_bar: Number = 1.0, c_bar: Number = 1.0
 ) -> Estimate:

@@ -143,9 +143,15 @@ class Estimator(_Component):
         self.fixed |= {key: x for key, x in settings.settings.items() if type(x) is int}
         self.numbers = {key: x for key, x in self.numbers.items() if key not in self.fixed}
         self.gamma, self.temperature = numbers["gamma"], numbers["entropy.temperature"]
+        self.asks_for_q = "q" in self.takes[2:] and "q" not in settings.settings
 
-    def forward(self, steps: Steps) -> Estimate:
+    def forward(self, steps: Steps, q: Tensor | None = None) -> Estimate:
+        """`q` is a Q critic's value of each step's action, for a function that asks for it."""
         settings = self.settings()
+        if self.asks_for_q:
+            if q is None:
+                raise UserError("This estimator needs a Q critic, and there is none here.")
+            settings["q"] = q.clone()
         if "lambda" in settings and "lam" in self.takes:  # Python reserves the word.
             settings["lam"] = settings.pop("lambda")
         if self.function is advantages.retrace and settings.pop("cap", False):

@@ -1,4 +1,4 @@
-"""Sums that run along the samples, which lie on the last axis."""
+"""Operators that run along the last axis, such as sums over the samples."""
 
 from typing import Any
 
@@ -24,6 +24,11 @@ def reverse_scan(term: Tensor, decay: Tensor) -> Tensor:
 def following(values: Tensor) -> Tensor:
     """values[t + 1], with zero past the end."""
     return pad(values[..., 1:], (0, 1))
+
+
+def floats_from_bytes(values: Tensor) -> Tensor:
+    """Each four bytes as one float32. It is an operator because a kernel views no other type."""
+    return torch.ops.statewise.floats_from_bytes(values)
 
 
 class Episodes:
@@ -62,6 +67,12 @@ def _scan_by_doubling(term: Tensor, decay: Tensor) -> Tensor:
     return result
 
 
+def _view_as_floats(values: Tensor) -> Tensor:
+    return values.reshape(-1).clone().view(torch.float32).reshape(*values.shape[:-1], -1)
+
+
 _library = torch.library.Library("statewise", "DEF")
 _library.define("reverse_scan(Tensor term, Tensor decay) -> Tensor")
 _library.impl("reverse_scan", _scan_by_doubling, "CompositeExplicitAutograd")
+_library.define("floats_from_bytes(Tensor values) -> Tensor")
+_library.impl("floats_from_bytes", _view_as_floats, "CompositeExplicitAutograd")

@@ -23,7 +23,10 @@ DIGESTS = (
 )
 _SEQUENCES = (list, tuple)
 # Losses that are known not to ask how much of the budget is spent, and those among them that do.
-_STEADY_LOSSES = ("statewise.objectives.", "statewise.algorithms.dpg.")
+_STEADY_LOSSES = (
+    "statewise.objectives.",
+    *(f"statewise.algorithms.{name}." for name in ("dpg", "sac", "td3")),
+)
 _EXCEPT = ("statewise.objectives.kl_penalty",)
 
 

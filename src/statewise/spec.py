@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from statewise.bundled_rules import BUNDLED_ESTIMATORS, checked_if_bundled
 from statewise.files import flatten
 from statewise.setting import BUDGET_KEYS, DIGESTS, key_of, setting_of
 from statewise.validation import Count, NonNegative, Plain, Positive, Real, Section, Share, Whole
@@ -36,8 +37,6 @@ BATCHED = (
     "update.target_kl",
 )
 
-BUNDLED_ESTIMATORS = "statewise.advantages."
-
 
 class Cost(Section):
     """For a task that is usually scored by its cost, which is `offset` minus the return."""
@@ -50,6 +49,7 @@ class Env(Section):
     name: str
     target: str | None = Field(None, alias="_target_")  # A TensorEnv; without one, Gymnasium's id.
     id: str | None = None
+    vector: Literal["gymnasium", "envpool"] | None = None  # Who vectorises it, if not statewise.
     file: str | None = None
     digest: str | None = None  # Of the user's file or code: an edit is a changed setting.
     kwargs: dict[str, Plain] = Field({})
@@ -61,9 +61,15 @@ class Env(Section):
     def _named(self) -> Self:
         if self.target is None and not self.id:
             raise ValueError(f"env={self.name} needs env.id, such as env.id=CartPole-v1")
+        if self.vector and (own := sorted({"num_envs", "batch_size", "seed"} & self.kwargs.keys())):
+            raise ValueError(f"env.kwargs.{own[0]} cannot be set: use rollout.envs and seed")
         if self.score_range and self.score_range[0] >= self.score_range[1]:
             raise ValueError("env.score_range should be [a poor score, a higher, good score]")
         return self
+
+    @property
+    def label(self) -> str:
+        return f"env.id={self.id}" if self.id else f"env={self.name}"
 
 
 class Component(Section):
@@ -75,6 +81,11 @@ class Component(Section):
     name: str
     target: str = Field(alias="_target_")
     digest: str | None = None  # Of its code: an edit is a changed setting.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _checked_if_bundled(cls, data: Any) -> Any:
+        return checked_if_bundled(cls.__name__.lower(), data)
 
     @model_validator(mode="after")
     def _finite(self) -> Self:
@@ -124,28 +135,8 @@ class Loss(Component):
         return settings
 
 
-class _BundledEstimator(Section):
-    """The rules for the settings of the estimators in advantages.py."""
-
-    model_config = ConfigDict(extra="allow")
-
-    lam: Share = Field(1.0, alias="lambda")
-    cap: bool = False
-    rho_bar: Positive = 1.0
-    c_bar: Positive = 1.0
-    n: Annotated[Count, Field(le=1000)] = 1
-
-
 class Advantage(Component):
     """An estimator of advantages."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _checked_if_bundled(cls, data: Any) -> Any:
-        if isinstance(data, dict) and str(data.get("_target_")).startswith(BUNDLED_ESTIMATORS):
-            checked = _BundledEstimator.parse(data, "advantage.").model_dump()
-            return {key: checked[key] for key in data}
-        return data
 
     @property
     def numbers(self) -> dict[str, float]:
@@ -169,6 +160,16 @@ class Network(Replaceable):
     activation: Literal["relu", "tanh", "gelu", "silu", "elu"]
     layer_norm: bool
     init: Literal["uniform", "orthogonal"]
+    convolutions: list[list[Count]] | None  # For images: each layer's filters, kernel and stride.
+
+    @model_validator(mode="after")
+    def _in_threes(self) -> Self:
+        if self.convolutions is not None and {len(layer) for layer in self.convolutions} != {3}:
+            raise ValueError(
+                f"{type(self).__name__.lower()}.convolutions should list layers as "
+                "[filters, kernel, stride], such as [[16, 3, 1]]"
+            )
+        return self
 
 
 class Sigma(Section):
@@ -191,7 +192,8 @@ class Sigma(Section):
 
 
 class Policy(Network):
-    squash: Literal["none", "sin", "tanh"]
+    squash: Literal["none", "sin", "tanh", "sample"]
+    masks: bool  # Whether it keeps to any action masks that the environment gives.
     scale_actions: bool  # Whether it acts in units in which finite bounds are -1 and 1.
     sigma: Sigma
 
@@ -199,6 +201,7 @@ class Policy(Network):
 class Critic(Network):
     weight: NonNegative
     gain_rate: Share
+    shared: bool  # Whether it is further outputs of the policy's network.
 
 
 class Rollout(Section):
@@ -207,9 +210,14 @@ class Rollout(Section):
 
 
 class Replay(Section):
+    """It counts `transitions`, and else trajectories."""
+
     size: Whole
     sample: Whole
     prefill: bool
+    transitions: bool
+    warmup: Whole
+    n_step: Annotated[Count, Field(le=100)]
 
 
 class Update(Section):
@@ -218,6 +226,7 @@ class Update(Section):
     recompute: bool
     advantages: Literal["raw", "scaled", "standardized"]
     target_kl: Positive | None
+    sequence_steps: Count
 
 
 class Optimizer(Replaceable):
@@ -292,6 +301,7 @@ class Spec(Section):
     loss: Loss
     advantage: Advantage
     recipe: str
+    network: Literal["auto", "mlp", "cnn", "gru"]
     seed: Annotated[Whole, Field(lt=2**63)]
     total_steps: Count | None
     generations: Count | None
@@ -344,12 +354,30 @@ class Spec(Section):
             raise ValueError(
                 f"replay.sample={self.replay.sample} is more than replay.size={self.replay.size}"
             )
-        if self.minibatches > self.units:
+        if self.replay.transitions:
+            self._check_transitions()
+        elif self.replay.warmup or self.replay.n_step > 1:
+            raise ValueError("replay.warmup and replay.n_step are for recipe=off_policy")
+        elif self.minibatches > self.units:
             raise ValueError(
                 f"update.minibatches={self.minibatches} is more than the {self.units} "
                 f"{'trajectories' if self.update.recompute else 'steps'} in a generation"
             )
         return self
+
+    def _check_transitions(self) -> None:
+        replay, steps = self.replay, self.steps_per_generation
+        if replay.prefill:
+            raise ValueError("replay.prefill is for trajectories. Transitions have replay.warmup")
+        if not replay.sample:
+            raise ValueError("replay.sample is the size of a minibatch, so it cannot be 0")
+        if replay.size < steps:
+            raise ValueError(f"replay.size={replay.size} is less than a generation's {steps} steps")
+        if replay.warmup >= self.budget * steps:
+            raise ValueError(
+                f"replay.warmup={replay.warmup} would take all the {self.budget * steps:,} steps "
+                "of the budget, and nothing would be learned"
+            )
 
     @property
     def steps_per_generation(self) -> int:
@@ -383,7 +411,18 @@ class Spec(Section):
 
     @property
     def minibatches(self) -> int:
+        """In each pass. By default there is one for each trajectory, or for each new transition."""
+        if self.replay.transitions:
+            return self.update.minibatches or self.steps_per_generation
         return self.update.minibatches or self.rollout.envs + self.replay.sample
+
+    @property
+    def sequence_steps(self) -> int:
+        """How far memory is unrolled: the most, up to update.sequence_steps, that fits evenly."""
+        steps = self.rollout.steps
+        return next(
+            x for x in range(min(self.update.sequence_steps, steps), 0, -1) if not steps % x
+        )
 
     @cached_property
     def tree(self) -> dict[str, Any]:

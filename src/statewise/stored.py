@@ -6,9 +6,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from statewise.bundled_rules import BUNDLED_ESTIMATORS
 from statewise.errors import UserError
 from statewise.files import FORMAT, check_format, parse_yaml, read_text, to_yaml
-from statewise.spec import BUNDLED_ESTIMATORS, Spec
+from statewise.spec import Spec
 from statewise.validation import Section
 
 Tree = dict[str, Any]
@@ -28,6 +29,16 @@ def has_unit_actions(config: Tree) -> bool:
     return (env.get("_target_") or env.get("id")) in UNIT_ACTIONS and not env.get("wrappers")
 
 
+def is_plain(config: Tree) -> bool:
+    """Whether the environment is known to have neither images nor action masks."""
+    return has_unit_actions(config) or str(config["env"].get("_target_")).startswith("statewise.")
+
+
+def flat_network(config: Tree) -> str:
+    """The `network` that takes every observation as flat features."""
+    return "auto" if is_plain(config) else "mlp"
+
+
 def _cost(config: Tree) -> Tree | None:
     return {"offset": 200.0, "optimum": 38.78} if config["env"].get("_target_") == CAR else None
 
@@ -37,6 +48,12 @@ def _cost(config: Tree) -> Tree | None:
 ADDED: dict[int, Tree] = {
     2: {
         "env.cost": _cost,
+        "env.vector": None,
+        "network": flat_network,
+        "replay.transitions": False,
+        "replay.warmup": 0,
+        "replay.n_step": 1,
+        "update.sequence_steps": 16,
         "loss.digest": None,
         "advantage._target_": lambda config: BUNDLED_ESTIMATORS + config["advantage"]["name"],
         "advantage.digest": None,
@@ -46,12 +63,16 @@ ADDED: dict[int, Tree] = {
         "policy.kwargs": {},
         "policy.digest": None,
         "policy.layer_norm": False,
+        "policy.convolutions": None,
+        "policy.masks": is_plain,
         "policy.scale_actions": has_unit_actions,
         "policy.sigma.state_dependent": False,
         "critic._target_": None,
         "critic.kwargs": {},
         "critic.digest": None,
         "critic.layer_norm": False,
+        "critic.convolutions": None,
+        "critic.shared": False,
         "optimizer._target_": None,
         "optimizer.kwargs": {},
         "optimizer.digest": None,

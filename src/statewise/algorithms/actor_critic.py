@@ -1,4 +1,4 @@
-"""A stochastic policy and a critic of state values, learning by any objective and estimator.
+"""A stochastic policy and a critic of values, learning by any objective and estimator.
 
 With the hinge and Retrace this is Algorithm 1 of Hu et al. With no replay, and advantages
 estimated once for each generation, the same lines are PPO.
@@ -20,9 +20,10 @@ from statewise.rows import Episodes
 class ActorCritic(Algorithm):
     def __init__(self, setup: Setup, objective: Function | None = None) -> None:
         super().__init__(setup)
-        self.critic = setup.critic()
         self.rewards = setup.rewards
         self.estimator = setup.estimator()
+        self.predict = setup.policy_and_critic(has_q=self.estimator.asks_for_q)
+        self.critic, self.state_sizes = self.predict.critic, self.predict.state_sizes
         self.objective = setup.objective(objective)
         self.optimizer = setup.optimizer(self.policy, self.critic)
         self.advantages = setup.spec.update.advantages
@@ -30,45 +31,41 @@ class ActorCritic(Algorithm):
         # Estimating once, from fresh steps alone, needs no second look at the policy.
         self.pi_is_mu = not (setup.spec.update.recompute or setup.spec.replay.sample)
 
-    def act(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:
-        """mu is the policy as it is now, when it acts."""
-        mu = self.policy(observation)
+    def act(self, observation: Tensor, noise: Tensor, **states: Tensor) -> dict[str, Tensor]:
+        """mu is the policy as it is now, when it acts. `states` are those of any memory."""
+        mu, states = self.predict.step(observation, states)
         action = mu.sample(noise)
-        step = {"action": action, "log_mu": mu.log_prob(action)}
+        step = {"action": action, "log_mu": mu.log_prob(action), **states}
         if "kl" in self.objective.asks_for:
             step["mu"] = mu.parameters()
         return step
 
-    def value(self, observation: Tensor) -> Tensor:
-        return self.critic(observation).squeeze(-1)
-
     def targets(self, batch: Batch) -> dict[str, Tensor]:
         """Each step's advantage, and the value that the critic should have given it."""
-        log_pi = batch.log_mu
-        if not self.pi_is_mu:
-            log_pi = self.policy(batch.observation).log_prob(batch.action)
+        now = self.predict(batch)
+        log_pi = batch.log_mu if self.pi_is_mu else now.pi.log_prob(batch.action)
         # Entropy inside the reward reaches the values of all earlier steps, unlike a bonus.
         temperature = self.hyperparameters["entropy.temperature"] * self.rewards.scale
         steps = Steps(
             reward=batch.reward - temperature * log_pi,
-            value=self.value(batch.observation),
-            next_value=batch.after_each_step(self.value),
+            value=now.value,
+            next_value=self.predict.next_value(batch, now),
             log_ratio=log_pi - batch.log_mu,
             terminated=batch.terminated,
             truncated=batch.truncated,
         )
         # Retrace: A = delta + gamma min(1, next ratio) next A, and target = V + min(1, ratio) A.
-        advantage, target = self.estimator(steps)
+        advantage, target = self.estimator(steps, q=now.estimate(batch.action))
         targets = {"advantage": advantage, "target": target}
         if self.rewards.average:  # The gain moves by the mean TD error.
-            delta = steps.backup(self.hyperparameters["gamma"]) - steps.value
+            delta = steps.backup(self.hyperparameters["gamma"]) - now.estimate(batch.action)
             targets["td_error"] = steps.log_ratio.clamp(max=0).exp() * delta
         return targets
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         """One gradient step on the policy and the critic together."""
-        numbers = self.hyperparameters
-        pi = self.policy(batch.observation)
+        numbers, now = self.hyperparameters, self.predict(batch)
+        pi = now.pi
         log_pi, entropy = pi.log_prob(batch.action), pi.entropy()
         log_ratio = (log_pi - batch.log_mu).detach()
         ratio = log_ratio.exp()
@@ -83,7 +80,7 @@ class ActorCritic(Algorithm):
             entropy=entropy.clone,
             episode=lambda: Episodes(torch.maximum(batch.terminated, batch.truncated).flatten()),
         )
-        value = self.value(batch.observation)
+        value = now.estimate(batch.action)
         value_loss = (batch.target - value).square()
         loss = self.state_weight(batch) * (policy_loss - numbers["entropy.bonus"] * entropy)
         loss = (loss + numbers["critic.weight"] * value_loss).mean()

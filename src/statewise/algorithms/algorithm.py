@@ -17,11 +17,18 @@ class Algorithm(nn.Module):
     """
 
     whole_trajectories = False  # True keeps a trajectory's steps together in a minibatch.
+    is_greedy = False  # True says that the policy's logits only rank the actions, as Q values do.
+    learns_from_transitions = False  # True asks for recipe=off_policy. Then these two apply:
+    update_noise = 0  # How many standard normal numbers each sample should have in `batch.noise`.
+    minibatches_per_update = 1  # How many minibatches `update` is given at once, one after another.
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         self.policy = setup.policy
         self.hyperparameters = setup.hyperparameters
+        self.warming_up = setup.hyperparameters["warming_up"]  # True during replay.warmup.
+        # Memory, by name. `act` is given each state by that name, and returns its next value.
+        self.state_sizes: dict[str, int] = {}
         self.discounts_states = setup.spec.state_weighting == "discounted"
 
     def act(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:

@@ -1,6 +1,7 @@
 """Experience, as named tensors."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from types import SimpleNamespace
 
 import torch
@@ -13,7 +14,7 @@ class Batch(SimpleNamespace):
     Beside the fields below it has whatever `Algorithm.act` and `Algorithm.targets` returned.
     """
 
-    observation: Tensor  # Flat features, normalised.
+    observation: Tensor  # Flat features, normalised, and then any action mask.
     action: Tensor  # As the policy chose it, before any clipping.
     reward: Tensor  # Normalised, and under criterion=average less the gain.
     terminated: Tensor  # 1 or 0.
@@ -21,12 +22,20 @@ class Batch(SimpleNamespace):
     timestep: Tensor  # Steps since the episode began, which may be in an earlier trajectory.
     # Before any reset. If each trajectory is one whole episode, only the last one is kept.
     next_observation: Tensor
+    # Only for transitions, which are trajectories of one step that may stand for several:
+    discount: Tensor  # Of the next observation's value. It is 0 after a termination.
+    noise: Tensor  # As many standard normal numbers as `Algorithm.update_noise` asks for.
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
         return Batch(**{name: function(field) for name, field in vars(self).items()})
 
     def replace(self, **fields: Tensor) -> "Batch":
         return Batch(**(vars(self) | fields))
+
+    def split(self, count: int) -> list["Batch"]:
+        """Into this many equal parts."""
+        size = len(self.reward) // count
+        return [self.map(itemgetter(slice(i * size, (i + 1) * size))) for i in range(count)]
 
     def after_each_step(self, function: Callable[[Tensor], Tensor]) -> Tensor:
         """`function` of the observation that each step reached."""

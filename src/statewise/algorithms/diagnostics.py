@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from statewise.networks.distributions import Distribution, Gaussian
+from statewise.networks.distributions import Categorical, Distribution
 
 
 def of_critic(value: Tensor, target: Tensor) -> dict[str, Tensor]:
@@ -27,7 +27,7 @@ def of_policy(pi: Distribution, log_pi: Tensor, policy_loss: Tensor) -> dict[str
         policy_loss.sum(), log_pi, retain_graph=True, materialize_grads=True
     )
     figures = {"policy_loss": policy_loss, "skipped": slope == 0}
-    return figures | {"sigma": pi.std} if isinstance(pi, Gaussian) else figures
+    return figures if isinstance(pi, Categorical) else figures | {"sigma": pi.std}
 
 
 def columns(means: Mapping[str, float]) -> dict[str, float]:

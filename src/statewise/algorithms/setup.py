@@ -1,17 +1,21 @@
 """Builds an algorithm's parts as a run's settings describe them."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from statewise.algorithms.optimizers import Adam, Optimizer, TorchOptimizer
+from statewise.algorithms.prediction import PolicyAndCritic
 from statewise.algorithms.rewards import Rewards
 from statewise.components import Estimator, Function, Objective, locate_function
-from statewise.networks.network import Network
-from statewise.networks.normalizer import Normalizer
-from statewise.networks.policy import Policy
-from statewise.networks.spaces import Layout, Leaf
+from statewise.errors import UserError
+from statewise.networks.leaves import Leaf
+from statewise.networks.network import CRITIC_GAIN, Network
+from statewise.networks.normalizer import observation_normalizer
+from statewise.networks.policy import Policy, SharedCritic
+from statewise.networks.spaces import Layout
 from statewise.spec import Spec
 from statewise.streams import stream
 
@@ -25,8 +29,11 @@ class Setup:
 
     def __init__(self, spec: Spec, layout: Layout, hyperparameters: dict[str, Tensor]) -> None:
         self.spec, self.layout, self.hyperparameters = spec, layout, hyperparameters
-        normalizer = Normalizer(_normalized_features(spec, layout), spec.normalize.epsilon)
-        self.policy = Policy(spec.policy, layout, normalizer, stream(spec.seed, "policy"))
+        active = _normalized_features(spec, layout)
+        normalizer = observation_normalizer(layout, active, spec.normalize.epsilon)
+        shared = self._critic_outputs(self._estimator().asks_for_q) if spec.critic.shared else 0
+        rng = stream(spec.seed, "policy")
+        self.policy = Policy(spec.network, spec.policy, layout, normalizer, rng, shared)
         self.policy.to(spec.device)
         self.rewards = Rewards(spec, hyperparameters).to(spec.device)
         self._critic_rng = stream(spec.seed, "critic")
@@ -37,19 +44,56 @@ class Setup:
             "critic": f"loss={spec.loss.name} has no critic",
             "optimizer": f"loss={spec.loss.name} makes its own optimiser",
         }
-        if layout.action.counts:
+        if not layout.has_images:
+            for section, network in (("policy", spec.policy), ("critic", spec.critic)):
+                self.unused[f"{section}.convolutions"] = "the observation has no image"
+                if not network.depth:
+                    self.unused[f"{section}.layer_norm"] = (
+                        f"{section}.depth=0 leaves no hidden layer"
+                    )
+        self.unused["update.sequence_steps"] = "no network has memory"
+        if not layout.action.reals:
             keys = ("policy.sigma", "policy.squash", "policy.scale_actions")
             self.unused |= dict.fromkeys(keys, "the actions are discrete")
 
-    def critic(self, outputs: int = 1, takes_action: bool = False) -> Network:
+    def critic(self, outputs: int = 1, takes_action: bool = False) -> Network | SharedCritic:
         """A new network each time. With `takes_action`, the action follows the features."""
         self.unused.pop("critic", None)
-        leaves = self.layout.observation
+        spec, leaves = self.spec, self.layout.observation
+        if spec.critic.shared:
+            if takes_action or outputs != self.policy.critic_outputs:
+                raise UserError(f"critic.shared=true does not suit loss={spec.loss.name}.")
+            return SharedCritic(self.policy)
         if takes_action:
-            size = self.layout.features + self.layout.action.size
-            leaves = [Leaf([], [size], "float32", [-math.inf] * size, [math.inf] * size)]
-        network = Network("critic", self.spec.critic, leaves, outputs, self._critic_rng)
-        return network.to(self.spec.device)
+            leaves = _with_action(self.layout)
+        gains = [CRITIC_GAIN] * outputs
+        network = Network("critic", spec.network, spec.critic, leaves, gains, self._critic_rng)
+        return network.to(spec.device)
+
+    def policy_and_critic(self, has_q: bool = False) -> PolicyAndCritic:
+        """The policy with a new critic, of V or of Q. Either may have memory."""
+        spec, window = self.spec, self.spec.sequence_steps
+        both = PolicyAndCritic(self.policy, self.critic(self._critic_outputs(has_q)), has_q, window)
+        if both.state_sizes:
+            del self.unused["update.sequence_steps"]
+            if 2 * window < min(spec.update.sequence_steps, spec.rollout.steps):
+                raise UserError(
+                    f"rollout.steps={spec.rollout.steps} divides only into sequences of {window}. "
+                    f"Make it a multiple of update.sequence_steps={spec.update.sequence_steps}."
+                )
+        return both
+
+    def _critic_outputs(self, has_q: bool) -> int:
+        if not has_q:
+            return 1
+        self.needs_one_choice(f"advantage={self.spec.advantage.name}")
+        return self.layout.action.features
+
+    def needs_one_choice(self, who: str) -> None:
+        action, env = self.layout.action, self.spec.env
+        if action.reals or len(action.counts) != 1:
+            found = "continuous ones" if action.reals else f"{len(action.counts)} of them"
+            raise UserError(f"{who} needs one Discrete action, and {env.label} has {found}.")
 
     def objective(self, function: Function | None = None) -> Objective:
         """`function`, or else `loss._target_`, with the settings and the state under `loss`."""
@@ -59,6 +103,9 @@ class Setup:
 
     def estimator(self) -> Estimator:
         self.unused.pop("advantage", None)
+        return self._estimator()
+
+    def _estimator(self) -> Estimator:
         function = locate_function("advantage", self.spec.advantage)
         return Estimator(function, self.spec.advantage, self.hyperparameters)
 
@@ -75,11 +122,22 @@ class Setup:
         return optimizer
 
 
+def _with_action(layout: Layout) -> list[Leaf]:
+    """One flat vector or, to keep images whole, a Tuple of the observation and the action."""
+
+    def vector(path: list[str | int], size: int) -> Leaf:
+        return Leaf(path, [size], "float32", [-math.inf] * size, [math.inf] * size)
+
+    if not layout.has_images:
+        return [vector([], layout.features + layout.action.size)]
+    leaves = [replace(leaf, path=[0, *leaf.path]) for leaf in layout.observation]
+    return [*leaves, vector([1], layout.action.size)]
+
+
 def _normalized_features(spec: Spec, layout: Layout) -> list[bool]:
-    """A user's module is given each choice by its value, so choices must stay as they are."""
+    """A mask must stay as it is. So must choices for a user's module, which gets their values."""
     own_module = spec.policy.target or spec.critic.target
-    return [
-        spec.normalize.observations and not (leaf.counts and own_module)
-        for leaf in layout.observation
-        for _ in range(leaf.features)
-    ]
+    active = []
+    for leaf in layout.observation:
+        active += [spec.normalize.observations and not (leaf.counts and own_module)] * leaf.features
+    return active + [False] * (layout.row_features - layout.features)

@@ -20,8 +20,9 @@ def main(argv: Sequence[str]) -> None:
     if file.suffix.lower() != ".onnx" or not file.parent.is_dir():
         raise UserError(f"{file} should end in .onnx, and lie in a folder that exists.")
     with no_code_from(run.path):
-        from statewise.deploy.export import export, input_names
+        from statewise.deploy.export import export, input_names, output_names
 
         policy = run.policy(arguments.best)
         export(policy, file)
-    print(f"Policy: {file}, from {', '.join(input_names(policy))} to action")
+    inputs, outputs = (", ".join(names(policy)) for names in (input_names, output_names))
+    print(f"Policy: {file}, from {inputs} to {outputs}")

@@ -137,6 +137,7 @@ FOR_INTEGERS: dict[str, Formula] = {
     "bitwise_and": lambda self, other: self & other,
     "bitwise_or": lambda self, other: self | other,
     "bitwise_xor": lambda self, other: self ^ other,
+    "as_float": lambda self: self.bits(torch.float32),
 }
 
 FOR_ANY_NUMBER: dict[str, Formula] = {

@@ -20,6 +20,7 @@ from statewise.compiler.steps import Step
 from statewise.compiler.trace import TorchCall, Trace, whole_storage
 
 CACHE_LINE = 64
+BEST_IN_PYTORCH = {"convolution", "convolution_backward"}
 Run = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 2)
 Help = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -42,9 +43,9 @@ class Kernel:
 
     @property
     def torch_operators(self) -> list[str]:
-        """The names of those that it leaves to PyTorch."""
+        """The names of those that it leaves to PyTorch, and that are slower for it."""
         calls = (x.detail for x in self.steps if isinstance(x, Node) and x.op == "torch")
-        return sorted({call.operator.overloadpacket.__name__ for call in calls})
+        return sorted({call.operator.overloadpacket.__name__ for call in calls} - BEST_IN_PYTORCH)
 
 
 class Binding:

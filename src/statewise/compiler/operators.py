@@ -241,6 +241,18 @@ def _reverse_scan(call: Call) -> Value:
     return _scan(term, call.number("decay"), len(term.shape) - 1, backward=True)
 
 
+def _floats_from_bytes(call: Call) -> Value:
+    """Kernels run only on processors that store the lowest byte first."""
+    values, shape = call.values, tuple(call.result.shape)
+    every_fourth = tuple((*row[:-1], 4 * row[-1]) for row in values.index)
+    bits = call.graph.constant(0, torch.int32)
+    for place in (3, 2, 1, 0):
+        starts = values.narrow(len(shape) - 1, place, 1).index
+        index = tuple((start[0], *row[1:]) for start, row in zip(starts, every_fourth, strict=True))
+        bits = bits * 256 + Value(call.graph, values.node, shape, index).to(torch.int32)
+    return bits.apply("as_float", dtype=torch.float32)
+
+
 def _log_softmax(call: Call) -> Value:
     x, axes = _real(call.self), call.axes()
     shifted = x - x.reduce("maximum", axes)
@@ -449,6 +461,7 @@ RULES: dict[str, Callable[[Call], Any]] = {
     "linalg_vector_norm": _norm,
     "cumsum": _cumsum,
     "reverse_scan": _reverse_scan,
+    "floats_from_bytes": _floats_from_bytes,
     "_softmax": _softmax,
     "_log_softmax": _log_softmax,
     "_softmax_backward_data": partial(_softmax_backward, False),

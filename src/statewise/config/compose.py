@@ -22,6 +22,7 @@ from hydra.types import RunMode
 from hydra.version import setbase
 from omegaconf import OmegaConf
 
+from statewise.bundled_rules import BUNDLED_ESTIMATORS
 from statewise.config.defaults import DEFAULT_ENV, FORMAT_1_LOSS, LOSS_OF_ENV, format_1_defaults
 from statewise.config.hints import refuse_unknown
 from statewise.config.overrides import Assignment, parse
@@ -32,7 +33,7 @@ from statewise.files import read_yaml
 from statewise.fingerprints.digests import Fingerprinter
 from statewise.runs.folder import policy_file
 from statewise.setting import BUDGETS, OPERATIONAL
-from statewise.spec import BUNDLED_ESTIMATORS, Spec
+from statewise.spec import Spec
 from statewise.stored import load_config
 
 TUNED = "tuned"  # `tuned=false` leaves out conf/preset/tuned, whose values suit one loss each.

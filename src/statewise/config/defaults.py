@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from statewise.stored import has_unit_actions
+from statewise.stored import flat_network, has_unit_actions, is_plain
 
 # Hydra lets an environment's file choose only the groups before it, and the loss comes later.
 LOSS_OF_ENV = {"rocket_car": "hinge"}
@@ -25,4 +25,6 @@ def format_1_defaults(config: dict[str, Any]) -> dict[str, Any]:
         **({"total_steps": steps} if steps else {budget: config[budget]}),
         "normalize.epsilon": 1e-8,
         "policy.scale_actions": has_unit_actions(config),
+        "network": flat_network(config),
+        "policy.masks": is_plain(config),
     }

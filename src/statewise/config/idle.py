@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
+from statewise.bundled_rules import BUNDLED_ESTIMATORS
 from statewise.runs.job import Job
-from statewise.spec import BUNDLED_ESTIMATORS, Spec
+from statewise.spec import Spec
 
 # A value that asks for nothing is never a mistake. Nor are false and null.
 NEUTRAL = {
@@ -13,11 +14,13 @@ NEUTRAL = {
     "entropy.temperature": 0,
     "replay.size": 0,
     "replay.sample": 0,
+    "update.epochs": 1,
     "optimizer.weight_decay": 0,
     "schedule.lr": 1,
     "schedule.margin": 1,
     "normalize.epsilon": 0,
 }
+STOCK_KEYS = ("width", "depth", "activation", "layer_norm", "init")
 
 
 def unused_by(spec: Spec) -> dict[str, str]:
@@ -29,6 +32,9 @@ def unused_by(spec: Spec) -> dict[str, str]:
         unused["critic.gain_rate"] = "it is for criterion=average"
     if "margin" not in spec.loss.settings:
         unused["schedule.margin"] = f"loss={spec.loss.name} has no setting called margin"
+    if spec.replay.transitions:
+        unused["update.epochs"] = "each minibatch of transitions is drawn anew"
+        unused["update.recompute"] = "the targets of transitions are always computed afresh"
     if not spec.replay.size:
         unused["replay.prefill"] = "replay.size is 0"
     if not spec.replay.sample and not spec.replay.prefill:
@@ -51,11 +57,16 @@ def unused_by(spec: Spec) -> dict[str, str]:
             unused[f"{name}.kwargs"] = f"it is for a class that {name}._target_ names"
     for name, network in (("policy", spec.policy), ("critic", spec.critic)):
         if network.target:
-            for key in ("width", "depth", "activation", "layer_norm", "init"):
+            for key in (*STOCK_KEYS, "convolutions"):
                 unused[f"{name}.{key}"] = f"{network.target} takes its arguments in {name}.kwargs"
         elif network.depth == 0:
-            for key in ("width", "activation", "layer_norm"):
+            for key in ("activation",) if spec.network == "gru" else ("width", "activation"):
                 unused[f"{name}.{key}"] = f"{name}.depth=0 leaves no hidden layer"
+    if spec.critic.shared:
+        for key in (*STOCK_KEYS, "convolutions", "_target_", "kwargs"):
+            unused[f"critic.{key}"] = "with critic.shared=true, the critic is the policy's network"
+    if spec.network == "gru" and spec.policy.target and (spec.critic.target or spec.critic.shared):
+        unused["network"] = "your own modules replace the stock networks"
     return unused
 
 

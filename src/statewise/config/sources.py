@@ -7,7 +7,7 @@ from pathlib import Path
 from statewise.errors import UserError
 from statewise.files import MAX_DEPTH, flatten, read_settings, read_text, read_yaml, to_yaml
 
-GROUPS = ("env", "loss", "advantage", "recipe", "logger", "experiment")
+GROUPS = ("env", "loss", "advantage", "recipe", "network", "logger", "experiment")
 
 
 def bundled(name: str) -> Path:

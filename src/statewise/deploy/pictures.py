@@ -11,12 +11,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 from matplotlib.figure import Figure
+from torch.utils._pytree import tree_leaves
 
 from statewise.deploy.play import Step, episode
 from statewise.envs.build import explain
 from statewise.envs.gym_view import GymView
 from statewise.errors import UserError, missing_extra
 from statewise.networks.stored import StoredPolicy
+
+SMALLEST_SIDE = 240  # Pixels.
 
 
 def write_video(env: gymnasium.Env, steps: Iterable[Step], file: Path) -> None:
@@ -35,7 +38,15 @@ def write_video(env: gymnasium.Env, steps: Iterable[Step], file: Path) -> None:
                 image = env.render()
             except Exception as error:
                 raise UserError(f"The environment cannot draw itself: {explain(error)}") from error
-            writer.append_data(np.asarray(image))
+            writer.append_data(_watchable(np.asarray(image)))
+
+
+def _watchable(image: np.ndarray) -> np.ndarray:
+    """A grid world may draw one pixel for each cell, in colours from 0 to 1."""
+    if image.dtype.kind == "f":
+        image = (255 * image.clip(0, 1)).round().astype(np.uint8)
+    zoom = max(SMALLEST_SIDE // max(image.shape[:2]), 1)
+    return image.repeat(zoom, 0).repeat(zoom, 1)
 
 
 def allow_drawing_without_a_screen() -> None:
@@ -49,14 +60,9 @@ def allow_drawing_without_a_screen() -> None:
 
 def write_trace(env: gymnasium.Env, steps: Sequence[Step], file: Path) -> None:
     """An episode against time, for an environment that cannot draw itself."""
-    space = env.observation_space
-    simple = not isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple)
-    seen = [
-        x.observation if simple else gymnasium.spaces.flatten(space, x.observation) for x in steps
-    ]
     series: dict[str, list[Any]] = {
-        "observation": seen,
-        "action": [x.action for x in steps],
+        "observation": [_numbers(x.observation) for x in steps],
+        "action": [_numbers(x.action) for x in steps],
         "reward": [x.reward for x in steps],
     }
     figure = Figure((7, 6), layout="constrained")
@@ -69,9 +75,13 @@ def write_trace(env: gymnasium.Env, steps: Sequence[Step], file: Path) -> None:
     figure.savefig(file, dpi=120)
 
 
+def _numbers(sample: Any) -> np.ndarray:
+    return np.concatenate(tree_leaves(sample), axis=None, dtype=float)
+
+
 def write_portrait(env: gymnasium.Env, policy: StoredPolicy, file: Path) -> bool:
     """False if the environment has no picture of a whole policy."""
-    if not isinstance(env, GymView):
+    if not isinstance(env, GymView) or policy.state_size or policy.layout.masked:
         return False
 
     def path(seed: int) -> np.ndarray:

@@ -1,16 +1,20 @@
 """Scores a stored policy, and plays episodes to look at."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from torch.utils._pytree import tree_map
 
 from statewise.backends import make_backend
 from statewise.config.compose import Composer
-from statewise.envs.build import make_env, make_gymnasium_env
+from statewise.envs.batched import OneCopy, batch_of_one
+from statewise.envs.build import make_gymnasium_env, make_tensor_env
 from statewise.envs.gym_view import GymView
+from statewise.envs.masks import MaskReader
 from statewise.envs.tensor import TensorEnv
 from statewise.errors import UserError
 from statewise.generators import OwnGenerators
@@ -26,6 +30,8 @@ def score(spec: Spec, stored: StoredPolicy) -> tuple[float, int]:
     (examined,) = Checker(memory=None).check([_with_stock_parts(spec)])
     if not examined.layout.fits(stored.layout):
         raise UserError("The environment's spaces are not those that the policy was trained on.")
+    if examined.layout.masked != stored.layout.masked:
+        raise UserError("The environment's action masks are not as they were in training.")
     envs = Environments(spec.replace(device="cpu"), examined.layout, examined.traits)
     with OwnGenerators(spec.seed), closing(envs):
         backend = make_backend("cpu", spec.backend)
@@ -36,12 +42,14 @@ def score(spec: Spec, stored: StoredPolicy) -> tuple[float, int]:
 def _with_stock_parts(spec: Spec) -> Spec:
     """For the environment's checks, which should neither import nor run how it was trained."""
     stock = Composer().spec(["env=cartpole", "loss=impala", "rollout.steps=2", "update.epochs=1"])
-    return stock.replace(env=spec.tree["env"])
+    policy = stock.tree["policy"] | {"masks": spec.policy.masks}
+    return stock.replace(env=spec.tree["env"], network=spec.network, policy=policy)
 
 
 def watchable(settings: Env) -> gymnasium.Env:
     """The environment behind Gymnasium's interface, rendering images if it can."""
-    env = make_env(settings)
+    make = OneCopy if settings.vector else make_gymnasium_env
+    env = make_tensor_env(settings) if settings.target else make(settings)
     if isinstance(env, TensorEnv):
         if env.gymnasium_id:
             return gymnasium.make(env.gymnasium_id, render_mode="rgb_array")
@@ -53,29 +61,42 @@ def watchable(settings: Env) -> gymnasium.Env:
     mujoco = type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco")
     if mujoco and not {"camera_id", "camera_name"} & settings.kwargs.keys():
         options["camera_name"] = "track"  # The default camera lets the robot run out of view.
-    return make_gymnasium_env(settings, **options)
+    return make(settings, **options)
 
 
 class Step(NamedTuple):
     observation: Any
-    action: np.ndarray
+    action: Any
     reward: float
 
 
 def episode(env: gymnasium.Env, policy: StoredPolicy, seed: int, max_steps: int) -> Iterator[Step]:
     """Yields after each step, so that the caller can render it."""
-    act = _for_one(policy, env)
-    observation = env.reset(seed=seed)[0]
+    player = _Player(policy, env)
+    observation, info = env.reset(seed=seed)
     for _ in range(max_steps):
-        action = act(observation)
-        reached, reward, terminated, truncated, _ = env.step(action)
+        action = player.act(observation, info)
+        reached, reward, terminated, truncated, info = env.step(action)
         yield Step(observation, action, float(np.sum(np.asarray(reward))))
         if terminated or truncated:
             return
         observation = reached
 
 
-def _for_one(policy: StoredPolicy, env: gymnasium.Env) -> Callable[[Any], Any]:
-    space, utils = env.observation_space, gymnasium.vector.utils
-    batch: Any = utils.create_empty_array(space, 1)
-    return lambda observation: policy.act(utils.concatenate(space, [observation], batch))[0]
+class _Player:
+    """Acts in one episode."""
+
+    def __init__(self, policy: StoredPolicy, env: gymnasium.Env) -> None:
+        self.policy, self.space = policy, env.observation_space
+        self.masks = MaskReader.of(env, policy.layout.action)
+        self.state: np.ndarray | None = None
+
+    def act(self, observation: Any, info: dict[str, Any]) -> Any:
+        batch, layout, mask = batch_of_one(self.space, observation), self.policy.layout, None
+        if layout.masked:
+            given = self.masks.read(observation, info).mask
+            mask = [np.ones(sum(layout.action.counts)) if given is None else given]
+        actions = self.policy.act(batch, mask=mask, state=self.state)
+        if self.policy.state_size:
+            actions, self.state = actions
+        return tree_map(itemgetter(0), actions)

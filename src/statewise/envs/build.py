@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -16,21 +17,27 @@ from statewise.networks.spaces import Layout
 from statewise.plugins import locate_subclass
 from statewise.spec import Env
 
-_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video"}
-
-
-def make_env(settings: Env) -> TensorEnv | gymnasium.Env:
-    if settings.target:
-        return make_tensor_env(settings)
-    return make_gymnasium_env(settings)
+_EXTRAS = {
+    **{"envpool": "envpool", "box2d": "box2d", "mujoco": "mujoco", "pygame": "video"},
+    **{"ale_py": "atari", "opencv": "atari"},
+}
+# The packages that register the ids with these beginnings, so that they need no MODULE: prefix.
+_REGISTERED_BY = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "popgym-": "popgym"}
 
 
 def layout_of(env: TensorEnv | gymnasium.Env) -> Layout:
-    return Layout.of(env.observation_space, env.action_space)
+    layout = Layout.of(env.observation_space, env.action_space)
+    return replace(layout, masked=True) if _has_masks(env, layout) else layout
+
+
+def _has_masks(env: TensorEnv | gymnasium.Env, layout: Layout) -> bool:
+    """Those of a Gymnasium environment show only as it is played."""
+    has_method = isinstance(env, TensorEnv) and hasattr(env, "action_masks")
+    return has_method and bool(layout.action.counts)
 
 
 def make_tensor_env(settings: Env) -> TensorEnv:
-    if settings.wrappers or settings.id:
+    if settings.wrappers or settings.id or settings.vector:
         raise UserError(f"env={settings.name} is a tensor environment: it has no id or wrappers.")
     kind = locate_subclass(settings.target or "", TensorEnv, "env._target_")
     arguments: dict[str, Any] = deepcopy(settings.kwargs)
@@ -43,15 +50,23 @@ def make_tensor_env(settings: Env) -> TensorEnv:
 
 
 def make_gymnasium_env(settings: Env, **extra: Any) -> gymnasium.Env:
+    import_env(settings)
     return add_wrappers(make_without_wrappers(settings, **extra), settings)
 
 
 def import_env(settings: Env) -> None:
     """Import a Gymnasium environment's modules, so that what they draw is the same in every run."""
     module, _, name = (settings.id or "").rpartition(":")
+    module = module or next((x for k, x in _REGISTERED_BY.items() if name.startswith(k)), "")
     if module and module not in sys.modules:
         with _making(settings), OwnGenerators(0):
             import_module(module)
+    if module == "ale_py":  # It would print a greeting for each copy.
+        ale = sys.modules[module]
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+    if name.startswith("MinAtar/") and name not in gymnasium.registry:
+        with _making(settings), OwnGenerators(0):
+            import_module("minatar.gym").register_envs()
     entry_point = getattr(gymnasium.registry.get(name), "entry_point", None)
     if isinstance(entry_point, str) and entry_point.partition(":")[0] not in sys.modules:
         with _making(settings), OwnGenerators(0):
@@ -65,15 +80,28 @@ def make_without_wrappers(settings: Env, **extra: Any) -> gymnasium.Env:
         return gymnasium.make(settings.id or "", **options)
 
 
-def add_wrappers(env: gymnasium.Env, settings: Env) -> gymnasium.Env:
+def make_vector_env(settings: Env, copies: int, seed: int, cores: int, **extra: Any) -> Any:
+    """A vectorised simulator without its wrappers. EnvPool takes its seed here, and never again."""
+    options: dict[str, Any] = deepcopy(settings.kwargs) | extra
+    if settings.vector == "gymnasium":
+        import_env(settings)
+        with _making(settings), _quiet_mujoco(settings.id):
+            return gymnasium.make_vec(settings.id or "", copies, **options)
+    with _making(settings):
+        import envpool
+
+        options = {"num_threads": cores} | options
+        return envpool.make_gymnasium(settings.id or "", num_envs=copies, seed=seed, **options)
+
+
+def add_wrappers(env: Any, settings: Env) -> Any:
+    base: Any = gymnasium.vector.VectorWrapper if settings.vector else gymnasium.Wrapper
     with _making(settings):
         for wrapper in deepcopy(settings.wrappers):
             arguments: dict[str, Any] = (
                 {"_target_": wrapper} if isinstance(wrapper, str) else wrapper
             )
-            kind = locate_subclass(
-                str(arguments.pop("_target_", "")), gymnasium.Wrapper, "env.wrappers"
-            )
+            kind = locate_subclass(str(arguments.pop("_target_", "")), base, "env.wrappers")
             env = kind(env, **arguments)
     return env
 

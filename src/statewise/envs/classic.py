@@ -17,15 +17,23 @@ def _wrapped(angle: Tensor) -> Tensor:
 
 
 class CartPole(TensorEnv):
-    observation_space = Box(-np.inf, np.inf, (4,))
+    """Without `velocities` it shows only the position and the angle, and so takes memory."""
+
     action_space = Discrete(2)
     max_steps = 500
     reset_noise = 4
-    gymnasium_id = "CartPole-v1"
+
+    def __init__(self, velocities: bool = True) -> None:
+        self.velocities = velocities
+        self.observation_space = Box(-np.inf, np.inf, (4 if velocities else 2,))
+        self.gymnasium_id = "CartPole-v1" if velocities else None
+
+    def _seen(self, state: Tensor) -> Tensor:
+        return state if self.velocities else state[..., ::2]
 
     def reset(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         state = 0.1 * noise - 0.05
-        return state, state
+        return state, self._seen(state)
 
     def step(self, state: Tensor, action: Tensor, noise: Tensor) -> Outcome:
         gravity, pole_mass, total_mass, half_length, dt = 9.8, 0.1, 1.1, 0.5, 0.02
@@ -37,7 +45,7 @@ class CartPole(TensorEnv):
         rates = [speed, push - moment * turning * cos / total_mass, spin, turning]
         state = state + dt * torch.stack(rates, -1)
         fallen = (state[..., 0].abs() > 2.4) | (state[..., 2].abs() > math.radians(12))
-        return state, state, torch.ones_like(angle), fallen
+        return state, self._seen(state), torch.ones_like(angle), fallen
 
 
 class Pendulum(TensorEnv):

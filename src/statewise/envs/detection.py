@@ -24,7 +24,8 @@ from gymnasium import wrappers
 from gymnasium.utils.env_checker import data_equivalence
 
 from statewise.envs.build import layout_of
-from statewise.envs.observations import write_observation
+from statewise.envs.masks import Masked, made_allowed
+from statewise.envs.observations import observation_writer
 from statewise.envs.simulator import LocalSimulator, as_number, spaces_of
 from statewise.envs.snapshot import (
     differences,
@@ -67,9 +68,9 @@ class Examined(NamedTuple):
 Provisional = Callable[[Examined, bool], None]
 
 
-def examine(settings: Env, provisional: Provisional) -> Examined:
-    """Raises UserError if it cannot be trained on."""
-    first = LocalSimulator(settings, Traits(), seed=0)
+def examine(settings: Env, provisional: Provisional, masks: bool) -> Examined:
+    """Raises UserError if it cannot be trained on. Without `masks`, action masks are ignored."""
+    first = LocalSimulator(settings, Traits(masks=masks), seed=0)
     try:
         return _examine(settings, first, provisional)
     finally:
@@ -79,24 +80,32 @@ def examine(settings: Env, provisional: Provisional) -> Examined:
 
 def _examine(settings: Env, first: LocalSimulator, provisional: Provisional) -> Examined:
     layout = layout_of(first.env)
-    _refuse_normalizers(first.env)
+    refuse_normalizers(list(layers(first.env)))
     before = _positions(first.env)
     _first_steps(first, layout)
     kinds = [_wrapper_kind(wrapper) for wrapper in reversed(first.added_wrappers())]
     if len(kinds) != len(settings.wrappers):  # One of them added more of its own.
         kinds = ["other"] * len(settings.wrappers)
-    if _is_wholly_bundled(first.env):
-        timing = _Experiments(settings, first, layout, Traits())
-        timing.find_step_time()
-        return Examined(layout, timing.traits, [], kinds)
+    stacks = any(isinstance(x, wrappers.FrameStackObservation) for x in layers(first.env))
+    plain = Traits(masks=first.masks is not None)
+
+    def found(traits: Traits, modules: list[str]) -> Examined:
+        masked = bool(first.masks and first.masks.has_found)
+        traits = replace(traits, masks=masked, stacks_frames=stacks)
+        return Examined(replace(layout, masked=masked), traits, modules, kinds)
 
     def isolated(traits: Traits) -> Examined:
-        return Examined(layout, replace(traits, own_process=True), [], kinds)
+        return found(replace(traits, own_process=True), [])
+
+    if _is_wholly_bundled(first.env):
+        timing = _Experiments(settings, first, layout, plain)
+        timing.find_step_time()
+        return found(timing.traits, [])
 
     seed_bits, modules = _seed_bits(first.env), modules_of(first.env)
     cautious = isolated(Traits(list(GENERATORS), samples_spaces=True, seed_bits=seed_bits))
     provisional(cautious, False)
-    experiments = _Experiments(settings, first, layout, Traits(seed_bits=seed_bits))
+    experiments = _Experiments(settings, first, layout, replace(plain, seed_bits=seed_bits))
     try:
         experiments.find_step_time()
         experiments.find_random_draws(before)
@@ -110,7 +119,7 @@ def _examine(settings: Env, first: LocalSimulator, provisional: Provisional) -> 
     provisional(isolated(experiments.traits), True)
     if experiments.traits.own_process or not experiments.can_share():
         return isolated(experiments.traits)
-    return Examined(layout, experiments.traits, modules, kinds)
+    return found(experiments.traits, modules)
 
 
 def _is_wholly_bundled(env: gymnasium.Env) -> bool:
@@ -128,9 +137,11 @@ class _RefusalError(UserError):
         )
 
 
-def _refuse_normalizers(env: gymnasium.Env) -> None:
-    for layer in layers(env):
-        if isinstance(layer, wrappers.NormalizeObservation | wrappers.NormalizeReward):
+def refuse_normalizers(all_layers: list[Any]) -> None:
+    families = wrappers, wrappers.vector
+    refused = tuple(x for own in families for x in (own.NormalizeObservation, own.NormalizeReward))
+    for layer in all_layers:
+        if isinstance(layer, refused):
             raise _RefusalError(type(layer).__name__)
 
 
@@ -149,10 +160,12 @@ def _wrapper_kind(wrapper: Any) -> str:
 
 def _first_steps(simulator: LocalSimulator, layout: Layout) -> None:
     name, row = type(simulator.env.unwrapped).__name__, np.zeros(layout.features, np.float32)
+    write = observation_writer(layout)
     try:
-        write_observation(row, simulator.reset(1), layout)
-        observation, reward, _, _, _ = simulator.step(_actions(simulator.env, 1)[0])
-        write_observation(row, observation, layout)
+        write(row, observation := simulator.reset(1))
+        action = _allowed(_actions(simulator.env, 1)[0], observation, layout, 0)
+        observation, reward, _, _, _ = simulator.step(action)
+        write(row, observation)
         as_number(reward)
     except UserError as error:
         raise UserError(f"{name}: {error}.") from error
@@ -182,6 +195,12 @@ def _actions(env: gymnasium.Env, count: int) -> list[Any]:
     space.seed(0)
     samples = [space.sample() for _ in range(count)]
     return [int(x) for x in samples] if isinstance(space, gymnasium.spaces.Discrete) else samples
+
+
+def _allowed(action: Any, observation: Any, layout: Layout, seed: int) -> Any:
+    if isinstance(observation, Masked) and observation.mask is not None:
+        return made_allowed(action, observation.mask, layout.action, seed)
+    return action
 
 
 def _seed_bits(env: gymnasium.Env) -> int:
@@ -232,16 +251,18 @@ class _Experiments:
         first.adopt(traits)
 
     def _steps(self, simulator: LocalSimulator, seed: int = 0) -> Iterator[np.ndarray]:
-        ended = True
+        ended, write = True, observation_writer(self.layout)
         for step, action in enumerate(self.actions):
             row = np.zeros(self.layout.features + 3)
             if ended:
-                simulator.reset((seed + step + 1) << (SEED_BITS - self.traits.seed_bits))
-            own, began = deepcopy(action), time.perf_counter()
+                own_seed = (seed + step + 1) << (SEED_BITS - self.traits.seed_bits)
+                observation = simulator.reset(own_seed)
+            own = _allowed(deepcopy(action), observation, self.layout, step)
+            began = time.perf_counter()
             observation, reward, terminated, truncated, _ = simulator.step(own)
             self._durations.append(time.perf_counter() - began)
             ended = bool(terminated or truncated)
-            write_observation(row[:-3], observation, self.layout)
+            write(row[:-3], observation)
             row[-3:] = as_number(reward), ended, simulator.unshaped_return()
             yield np.nan_to_num(row)
 

@@ -9,13 +9,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 
-from statewise.envs.observations import observation_writer
 from statewise.envs.remote import RemoteSimulator, SimulatorProcess, homes_of
 from statewise.envs.simulator import LocalSimulator, Simulator, as_number, numbers_in
+from statewise.envs.simulators import Simulators, fault
 from statewise.envs.snapshot import Snapshot, differences
 from statewise.envs.traits import Traits
-from statewise.errors import EnvError, RunError, describe, system_fault
+from statewise.errors import EnvError, describe, system_fault
+from statewise.networks.actions import split_rows
+from statewise.networks.leaves import nested
 from statewise.networks.spaces import Layout
 from statewise.spec import Env
 
@@ -33,13 +36,12 @@ class _Copy:
     state_when_new: Snapshot | None = None  # As its first evaluation episode began.
 
 
-class GymVectorEnv:
-    """Fill `action`, call `step`, and read the other arrays. All are only ever changed in place.
+class GymVectorEnv(Simulators):
+    """A copy whose episode ends starts the next one in the same step.
 
-    A copy whose episode ends starts the next one in the same step. Use one instance for training
-    and another for evaluation. `seed` is the run's: every copy's constructor finds the global
-    generators seeded with it, so that a task which is drawn there is the same in all of them.
-    Slow copies step side by side on up to `cores`, with the same results.
+    `seed` is the run's: every copy's constructor finds the global generators seeded with it, so
+    that a task which is drawn there is the same in all of them. Slow copies step side by side on
+    up to `cores`, with the same results.
     """
 
     def __init__(
@@ -51,24 +53,12 @@ class GymVectorEnv:
         seed: int = 0,
         cores: int = 1,
     ) -> None:
-        self.settings, self.layout, self.copies = settings, layout, copies
+        super().__init__(settings, layout, copies)
         self.traits, self._seed = traits or Traits(), seed
-        self.action = np.zeros((copies, layout.action.size), layout.action.dtype)
-        self.observation = np.zeros((copies, layout.features), np.float32)
-        self.next_observation = np.zeros_like(self.observation)  # Before any reset.
-        self.reward = np.zeros(copies, np.float32)
-        self.terminated = np.zeros(copies, np.float32)
-        self.truncated = np.zeros(copies, np.float32)
-        self.notes: list[str] = []
-
-        self._shaped_action = self.action.reshape(copies, *layout.action.shape)
-        self._action_is_int = bool(layout.action.counts) and not layout.action.shape
-        self._action_is_real = self.action.dtype.kind == "f"
-        self._write = observation_writer(layout)
-        self._rng: np.random.Generator | None = None  # None in evaluation.
-        self._steps = 0
-        self._infos: list[dict[str, float]] = []
-        self._unshaped_returns: list[float] = []
+        first = layout.action.leaves[0]
+        self._action_is_nested = layout.action.is_nested
+        self._action_shape = first.shape
+        self._action_is_int = bool(first.counts) and not first.shape
         self._running: list[_Copy] = []
         self._copies: list[_Copy] = []
         self._processes: list[SimulatorProcess] = []
@@ -90,16 +80,12 @@ class GymVectorEnv:
         return LocalSimulator(self.settings, self.traits, self._seed)
 
     def start(self, rng: np.random.Generator) -> None:
-        """Begin training episodes. Their seeds, and those of all later ones, come from `rng`."""
         self._rng, self._running = rng, list(self._copies)
         for copy in self._copies:
             self._reset(copy, int(rng.integers(SEEDS)))
 
     def start_evaluation(self, seed: int, episodes: range) -> None:
-        """Each copy plays one of these episodes and then idles, as does any copy left over.
-
-        Episode 0 begins a new evaluation, in which nothing is remembered from earlier ones.
-        """
+        """A copy idles after its episode, as does any that is left over."""
         self._rng, self._steps, self._running = None, 0, self._copies[: len(episodes)]
         for copy, episode in zip(self._running, episodes, strict=False):
             own = SEEDS + int(np.random.default_rng([seed, episode]).integers(SEEDS))
@@ -132,14 +118,11 @@ class GymVectorEnv:
             if not np.isfinite(copy.observation).all():
                 raise EnvError("The environment's observation was a NaN or an infinity")
         except (Exception, SystemExit) as error:
-            raise _fault(error, f"in reset, after step {self._steps:,}") from error
+            raise fault(error, f"in reset, after step {self._steps:,}") from error
 
     def step(self) -> None:
-        if self._action_is_real and not np.isfinite(self.action).all():
-            raise RunError("Training diverged: an action is not finite")
-        self._steps += 1
-        records = self._shaped_action.tolist()
-        actions = records if self._action_is_int else self._shaped_action.copy()
+        self._begin_step()
+        records, actions = self.action.tolist(), self._actions(self.action)
         rewards, write, ended = [0.0] * self.copies, self._write, []
         if self._side_by_side:
             self._begin_steps(actions)
@@ -156,7 +139,7 @@ class GymVectorEnv:
                     ended.append((copy, bool(terminated), bool(truncated)))
                     self._record_episode(copy, info)
         except (Exception, SystemExit) as error:
-            raise _fault(error, self._this_step()) from error
+            raise fault(error, self._this_step()) from error
         self.reward[:] = rewards
         self._check_finite()
         self.observation[...] = self.next_observation
@@ -172,6 +155,16 @@ class GymVectorEnv:
             else:
                 self._reset(copy, int(self._rng.integers(SEEDS)))
 
+    def _actions(self, rows: np.ndarray) -> Any:
+        """For each row, an action as the space has it: an int for a Discrete, or else an array."""
+        if not self._action_is_nested:
+            shaped = rows.reshape(len(rows), *self._action_shape)
+            return shaped.tolist() if self._action_is_int else shaped.copy()
+        leaves, batches = self.layout.action.leaves, []
+        for leaf, x in zip(leaves, split_rows(self.layout.action, torch.tensor(rows)), strict=True):
+            batches.append(x.tolist() if leaf.counts and not leaf.shape else x.numpy())
+        return [nested(leaves, parts) for parts in zip(*batches, strict=True)]
+
     def _begin_steps(self, actions: Any) -> None:
         for number, process in enumerate(self._processes):
             own = [copy.index for copy in self._running if self._homes[copy.index] == number]
@@ -183,29 +176,7 @@ class GymVectorEnv:
         if self.settings.wrappers:
             self._unshaped_returns.append(copy.simulator.unshaped_return())
 
-    def _check_finite(self) -> None:
-        for name, values in (("observation", self.next_observation), ("reward", self.reward)):
-            if not np.isfinite(values).all():
-                where = self._this_step()
-                raise EnvError(f"The environment's {name} was a NaN or an infinity {where}")
-
-    def _this_step(self) -> str:
-        if self._rng is None:
-            return f"at step {self._steps:,} of an evaluation episode"
-        return f"at step {self._steps:,} of one of its copies"
-
-    def take_infos(self) -> list[dict[str, float]]:
-        """The numbers in the last `info` of each episode that has ended since the last call."""
-        infos, self._infos = self._infos, []
-        return infos
-
-    def take_unshaped_returns(self) -> list[float] | None:
-        """Likewise, their returns beneath `env.wrappers`. None if there are no wrappers."""
-        returns, self._unshaped_returns = self._unshaped_returns, []
-        return returns if self.settings.wrappers else None
-
     def unfinished_unshaped_returns(self) -> list[float]:
-        """The same so far for episodes still going, such as those that an evaluation cuts short."""
         return [copy.simulator.unshaped_return() for copy in self._running]
 
     def save(self) -> dict[str, Any]:
@@ -220,10 +191,7 @@ class GymVectorEnv:
         }
 
     def restore(self, saved: dict[str, Any], observation: np.ndarray) -> list[int]:
-        """Replay the saved episodes, after `start` and once its stream has been restored.
-
-        Returns the copies that did not arrive at `observation`, and so began new episodes.
-        """
+        """Replay the saved episodes. A copy that does not arrive at `observation` begins anew."""
         assert self._rng is not None, "restore comes after start"
         expected = np.array(observation)  # It may be our own array.
         self._steps = int(saved["steps"])
@@ -251,10 +219,10 @@ class GymVectorEnv:
 
     def _replay(self, copy: _Copy, rows: np.ndarray) -> bool:
         """Step through an episode's actions again. False if it does not last as it did."""
-        actions = rows.astype(self.action.dtype).reshape(len(rows), *self.layout.action.shape)
-        copy.actions = actions.tolist()
+        rows = rows.astype(self.action.dtype)
+        copy.actions = rows.tolist()
         try:
-            for action in copy.actions if self._action_is_int else actions:
+            for action in self._actions(rows):
                 observation, _, terminated, truncated, _ = copy.simulator.step(action)
                 self._write(copy.observation, observation)
                 if terminated or truncated:
@@ -279,9 +247,3 @@ def _close(simulator: Simulator) -> None:
         simulator.close()
     except (Exception, SystemExit) as error:
         warnings.warn(f"The environment raised {describe(error)} in close.", stacklevel=1)
-
-
-def _fault(error: BaseException, when: str) -> EnvError:
-    if isinstance(error, RunError):
-        return EnvError(f"{error}, {when}")
-    return EnvError(f"The environment raised {describe(error)} {when}")

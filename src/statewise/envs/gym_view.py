@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from statewise.envs.masks import METHOD
 from statewise.envs.rocket_car import RocketCar
 from statewise.envs.tensor import TensorEnv
+from statewise.networks.spaces import MASK
 
 
 class GymView(gymnasium.Env):
@@ -30,14 +32,18 @@ class GymView(gymnasium.Env):
         super().reset(seed=seed)
         state, seen = self.tensor_env.reset(self._noise(self.tensor_env.reset_noise))
         self.states = [state]
-        return self._observation(seen), {}
+        return self._observation(seen), self._info()
+
+    def _info(self) -> dict[str, Any]:
+        method = getattr(self.tensor_env, METHOD, None)
+        return {MASK: method(self.states[-1]).numpy()} if method else {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         env, chosen = self.tensor_env, torch.tensor(np.ravel(action), dtype=torch.float32)
         state, seen, reward, ended = env.step(self.states[-1], chosen, self._noise(env.step_noise))
         self.states.append(state)
         truncated = len(self.states) > env.max_steps
-        return self._observation(seen), float(reward), bool(ended), truncated, {}
+        return self._observation(seen), float(reward), bool(ended), truncated, self._info()
 
     def render(self) -> Any:
         return self.tensor_env.render(torch.stack(self.states)) if self.render_mode else None

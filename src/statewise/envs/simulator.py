@@ -8,7 +8,8 @@ from typing import Any, Protocol
 import gymnasium
 import numpy as np
 
-from statewise.envs.build import add_wrappers, import_env, make_without_wrappers
+from statewise.envs.build import add_wrappers, import_env, layout_of, make_without_wrappers
+from statewise.envs.masks import MaskReader
 from statewise.envs.snapshot import Snapshot, instance_state, layers
 from statewise.envs.traits import SEED_BITS, Traits
 from statewise.generators import OwnGenerators
@@ -43,18 +44,22 @@ class LocalSimulator:
             if settings.wrappers:
                 self._ledger = _Ledger(self.env)
                 self.env = add_wrappers(self._ledger, settings)
+        self.masks = MaskReader.of(self.env, layout_of(self.env).action) if traits.masks else None
         self.adopt(traits)
 
     def adopt(self, traits: Traits) -> None:
         """Take the care that these traits call for, from the next `reset` on."""
         self._traits, self._generators = traits, OwnGenerators(0, traits.generators)
         self.step: Callable[[Any], Step] = self.env.step
-        if traits.generators:
-            self.step = self._step_with_own_generators
+        if traits.generators or self.masks:
+            self.step = self._step_with_care
 
-    def _step_with_own_generators(self, action: Any) -> Step:
+    def _step_with_care(self, action: Any) -> Step:
         with self._generators:
-            return self.env.step(action)
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            if self.masks:
+                observation = self.masks.read(observation, info, terminated, truncated)
+        return observation, reward, terminated, truncated, info
 
     def reset(self, seed: int) -> Any:
         if self._traits.generators:
@@ -67,10 +72,10 @@ class LocalSimulator:
         # Dropping the low bits keeps evaluation's seeds above all of training's.
         with self._generators:
             first = self.env.reset(seed=seed >> (SEED_BITS - self._traits.seed_bits))
-        if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
-            name = type(self.env.unwrapped).__name__
-            raise TypeError(f"{name}.reset should return (observation, info)")
-        return first[0]
+            if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
+                name = type(self.env.unwrapped).__name__
+                raise TypeError(f"{name}.reset should return (observation, info)")
+            return self.masks.read(*first) if self.masks else first[0]
 
     def added_wrappers(self) -> list[gymnasium.Env]:
         """Those of `env.wrappers`, from the outermost inwards."""

@@ -19,6 +19,8 @@ class TensorEnv(nn.Module):
     Everything is float32: a Discrete observation or action is one feature that holds its value.
     All randomness comes in as `noise`, uniform on [0, 1), which is what keeps runs independent
     and resumable. Keep constant tensors in buffers, so that they follow `device`.
+
+    An optional method `action_masks(state)` gives [..., choices], true for the allowed actions.
     """
 
     observation_space: Space

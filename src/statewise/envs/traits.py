@@ -16,6 +16,8 @@ class Traits:
     seed_bits: int = SEED_BITS  # It takes seeds below 2 ** seed_bits.
     own_process: bool = False  # Its copies would disturb each other in one process.
     repeats: bool = True  # The same seed and actions give the same episode, whatever came before.
+    masks: bool = False  # Its observations come with action masks, as `masks.Masked`.
+    stacks_frames: bool = False  # Consecutive observations have all but one frame in common.
     step_seconds: float = field(default=0.0, compare=False)  # It decides only where copies run.
 
     @classmethod

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from statewise.compiler.host import HostCall
 from statewise.compiler.inventory import Closed
-from statewise.envs.gym_vector import GymVectorEnv
+from statewise.envs.simulators import Simulators
 from statewise.envs.tensor import TensorEnv
-from statewise.networks.spaces import Layout, encode
+from statewise.networks.features import encode
+from statewise.networks.spaces import Layout
 
 
 class Transition(NamedTuple):
@@ -23,6 +24,13 @@ class Transition(NamedTuple):
     truncated: Tensor
 
 
+def nan_if_not_finite(observation: Tensor, reward: Tensor) -> Tensor:
+    """0 for each step, unless one of its numbers is a NaN or an infinity."""
+    if observation.dtype == torch.uint8:  # Its floats were checked as they were written.
+        return 0 * reward
+    return (0 * observation).sum(-1) + 0 * reward
+
+
 class Endings(NamedTuple):
     """What the environment told of the episodes that ended."""
 
@@ -31,14 +39,23 @@ class Endings(NamedTuple):
 
 
 class VectorEnv:
-    """A copy whose episode ends starts the next one at once: there is no dummy step."""
+    """A copy whose episode ends starts the next one at once, unless it `has_dummy_steps`."""
 
     copies: int
     noise_features: int = 0  # Of the uniform numbers that each copy needs for a step.
     episode_steps: int | None = None  # If every episode has the same length.
 
+    @property
+    def has_dummy_steps(self) -> bool:
+        """Whether a copy spends the step after an episode's end on its reset."""
+        return False
+
+    def take_dummies(self) -> np.ndarray:
+        """Which of the [steps, copies] since the last call were those."""
+        raise NotImplementedError
+
     def observe(self) -> Tensor:
-        """[copies, features]"""
+        """A row for each copy, as `Layout` describes it."""
         raise NotImplementedError
 
     def step(self, action: Tensor, noise: Tensor) -> Transition:
@@ -73,16 +90,21 @@ class VectorEnv:
 
 class TensorVectorEnv(VectorEnv):
     def __init__(self, env: TensorEnv, layout: Layout, copies: int, device: str) -> None:
-        self.env, self.leaves, self.copies = env, layout.observation, copies
+        self.env, self.leaves, self.masked, self.copies = env, layout.row, layout.masked, copies
         self.noise_features = env.step_noise + env.reset_noise
         self.episode_steps = None if env.terminates else env.max_steps
         state, _ = env.reset(torch.full((copies, env.reset_noise), 0.5, device=device))
         self.state = torch.zeros(state.shape, device=device)
-        self.observation = torch.zeros(copies, layout.features, device=device)
+        self.observation = torch.zeros(copies, layout.row_features, device=device)
         self.timestep = torch.zeros(copies, dtype=torch.int32, device=device)
 
     def observe(self) -> Tensor:
         return self.observation.clone()
+
+    def _row(self, state: Tensor, seen: Tensor) -> Tensor:
+        if self.masked:
+            return encode(self.leaves, [seen, self.env.action_masks(state)])  # type: ignore[operator]
+        return encode(self.leaves, [seen])
 
     def step(self, action: Tensor, noise: Tensor) -> Transition:
         env, split = self.env, self.env.step_noise
@@ -90,9 +112,9 @@ class TensorVectorEnv(VectorEnv):
             self.state.clone(), action.float(), noise[..., :split].clone()
         )
         fresh, first = env.reset(noise[..., split:].clone())
-        reached, truncated = encode(self.leaves, [seen]), self.timestep + 1 >= env.max_steps
+        reached, truncated = self._row(moved, seen), self.timestep + 1 >= env.max_steps
         ended = terminated.bool() | truncated
-        self.observation.copy_(torch.where(ended[:, None], encode(self.leaves, [first]), reached))
+        self.observation.copy_(torch.where(ended[:, None], self._row(fresh, first), reached))
         self.state.copy_(torch.where(ended[:, None], fresh, moved))
         self.timestep.copy_(torch.where(ended, 0, self.timestep + 1))
         return Transition(reached, reward.float(), terminated.bool().float(), truncated.float())
@@ -108,7 +130,7 @@ class TensorVectorEnv(VectorEnv):
     def _reset(self, noise: Tensor) -> None:
         state, seen = self.env.reset(noise.to(self.state.device))
         self.state.copy_(state)
-        self.observation.copy_(encode(self.leaves, [seen]))
+        self.observation.copy_(self._row(state, seen))
         self.timestep.zero_()
 
     def save(self) -> dict[str, Any]:
@@ -120,25 +142,32 @@ class TensorVectorEnv(VectorEnv):
         return []
 
 
-class _Simulators(Closed):
-    def __init__(self, envs: GymVectorEnv) -> None:
+class _Hidden(Closed):
+    def __init__(self, envs: Simulators) -> None:
         self.envs = envs
 
 
 class SimulatedVectorEnv(VectorEnv):
     """Gymnasium environments. Their arrays are shared with tensors on the CPU."""
 
-    def __init__(self, envs: GymVectorEnv, device: str, shaped: bool = False) -> None:
+    def __init__(self, envs: Simulators, device: str, shaped: bool = False) -> None:
         self.shaped = shaped
-        self._simulators, self.copies, self.device = _Simulators(envs), envs.copies, device
+        self._simulators, self.copies, self.device = _Hidden(envs), envs.copies, device
         self.action = torch.from_numpy(envs.action)
         self.observation = torch.from_numpy(envs.observation)
         self.reached = [torch.from_numpy(getattr(envs, name)) for name in Transition._fields]
         self.step_on_host = HostCall(envs.step, changes=[self.observation, *self.reached])
 
     @property
-    def envs(self) -> GymVectorEnv:
+    def envs(self) -> Simulators:
         return self._simulators.envs
+
+    @property
+    def has_dummy_steps(self) -> bool:
+        return self.envs.has_dummy_steps
+
+    def take_dummies(self) -> np.ndarray:
+        return self.envs.take_dummies()
 
     def observe(self) -> Tensor:
         return self.observation.to(self.device, copy=True)

@@ -37,12 +37,18 @@ def policy_from_format_1(old: Mapping[str, Any]) -> dict[str, Any]:
     settings = {
         **{"_target_": None, "kwargs": {}, "digest": None, "init": "uniform", "layer_norm": False},
         **{"width": sizes[1], "depth": len(sizes) - 2, "activation": old["activation"]},
-        **{"squash": old["squash"], "scale_actions": False},
+        **{"squash": old["squash"], "scale_actions": False, "masks": False, "convolutions": None},
         "sigma": {"init": 1, "min": 1, "max": 1, "log": old["log_sigma"], "state_dependent": False},
     }
     normalized = [old["normalize"]] * sizes[0]
     return {
-        "layout": old["layout"],
+        "layout": {
+            **old["layout"],
+            "action": {"leaves": [old["layout"]["action"]]},
+            "masked": False,
+        },
+        "network": "mlp",
+        "critic_outputs": 0,
         "settings": settings,
         "seed": 0,
         "normalized": normalized,

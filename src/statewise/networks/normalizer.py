@@ -3,7 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from statewise.networks.features import unpack
+from statewise.networks.spaces import Layout
+
 LIMIT = 10.0  # Deviations, at which a normalised value is clipped.
+IMAGE_FEATURES = 2**20  # The statistics of images come from about this many in each update.
 RESOLUTION = 1e-6  # As a share of the mean, a spread that float32's rounding alone can cause.
 
 
@@ -38,7 +42,11 @@ class Normalizer(nn.Module):
         """A first guess of the mean, so that distant observations are not all clipped alike."""
         if self.on and not self.count:
             self.mean.copy_(values.double().mean(0))
-            self.shift.copy_(torch.where(self.active, self.mean, 0))
+            self.shift.copy_(torch.where(self.active, self._moments()[0], 0))
+
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        """The mean and the variance that each feature is standardised by."""
+        return self.mean, self.variance
 
     def update(self, values: Tensor) -> None:
         """Merge in [samples, features]."""
@@ -51,6 +59,45 @@ class Normalizer(nn.Module):
         variance = (offsets - moved).square().mean(0)
         self.variance += share * (variance - self.variance + (1 - share) * moved.square())
         self.mean += share * moved
-        spread = self.variance + self.epsilon + (RESOLUTION * self.mean).square()
-        self.shift.copy_(torch.where(self.active, self.mean, 0))
+        mean, variance = self._moments()
+        spread = variance + self.epsilon + (RESOLUTION * mean).square()
+        self.shift.copy_(torch.where(self.active, mean, 0))
         self.scale.copy_(torch.where(self.active & (spread > 1e-70), spread.rsqrt(), 1))
+
+
+class ImageNormalizer(Normalizer):
+    """For rows with images. It unpacks them, and the pixels of a channel share their statistics."""
+
+    def __init__(self, active: list[bool], epsilon: float, layout: Layout) -> None:
+        super().__init__(active, epsilon)
+        self.layout = layout
+
+    def forward(self, values: Tensor) -> Tensor:
+        return super().forward(unpack(self.layout, values))
+
+    def center_on(self, values: Tensor) -> None:
+        super().center_on(unpack(self.layout, values))
+
+    def update(self, values: Tensor) -> None:
+        if self.on:
+            every = max(len(values) * len(self.mean) // IMAGE_FEATURES, 1)
+            super().update(unpack(self.layout, values[::every]))
+
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        leaves = self.layout.row
+        means, variances = (list(x.split([x.features for x in leaves])) for x in super()._moments())
+        for i, leaf in enumerate(leaves):
+            if leaf.image:
+                mean, variance = means[i].view(leaf.shape), variances[i].view(leaf.shape)
+                pooled = mean.mean(leaf.side_axes, keepdim=True)
+                variance = (variance + (mean - pooled).square()).mean(leaf.side_axes, keepdim=True)
+                means[i], variances[i] = (
+                    x.expand(leaf.shape).flatten() for x in (pooled, variance)
+                )
+        return torch.cat(means), torch.cat(variances)
+
+
+def observation_normalizer(layout: Layout, active: list[bool], epsilon: float) -> Normalizer:
+    if layout.has_images:
+        return ImageNormalizer(active, epsilon, layout)
+    return Normalizer(active, epsilon)

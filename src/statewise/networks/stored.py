@@ -11,10 +11,13 @@ from torch import Tensor, nn
 
 from statewise import spec
 from statewise.errors import UserError
+from statewise.networks.actions import split_rows
+from statewise.networks.features import encode
 from statewise.networks.format1 import policy_from_format_1
-from statewise.networks.normalizer import Normalizer
+from statewise.networks.leaves import Leaf, nested
+from statewise.networks.normalizer import observation_normalizer
 from statewise.networks.policy import Policy
-from statewise.networks.spaces import Layout, Leaf, encode
+from statewise.networks.spaces import MASK, Layout
 from statewise.streams import stream
 
 PROBES = 8
@@ -24,7 +27,9 @@ def to_stored(policy: Policy, run: spec.Spec, layout: Layout) -> dict[str, Any]:
     """Tensors and plain data, none of it shared with the policy."""
     stored = {
         "layout": layout.to_data(),
+        "network": run.network,
         "settings": run.tree["policy"],
+        "critic_outputs": policy.critic_outputs,
         "seed": run.seed,
         "normalized": policy.normalizer.active.tolist(),
         "state": {key: _copy(value) for key, value in policy.state_dict().items()},
@@ -41,10 +46,16 @@ def _copy(value: Any) -> Any:
 @torch.no_grad()
 def answers(policy: Policy, layout: Layout) -> Tensor:
     """A user's module is not stored. Its outputs on fixed inputs show whether it has changed."""
-    probes = np.random.default_rng(0).standard_normal((PROBES, layout.features), np.float32)
+    rng, network = np.random.default_rng(0), policy.network
+    probes, state = (
+        torch.from_numpy(rng.standard_normal((PROBES, size), np.float32)).to(
+            policy.normalizer.scale
+        )
+        for size in (layout.features, network.state_size)
+    )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return policy.network(torch.from_numpy(probes).to(policy.normalizer.scale.device)).cpu()
+        return torch.cat([x for x in network.step(probes, state) if x is not None], -1).cpu()
 
 
 def agree(now: Tensor, before: Tensor) -> bool:
@@ -61,10 +72,14 @@ class StoredPolicy(nn.Module):
             stored = policy_from_format_1(stored)
         self.layout = Layout.from_data(stored["layout"])
         self.settings = spec.Policy.parse(stored["settings"], "policy.")
-        normalizer = Normalizer(stored["normalized"], epsilon=0)
+        self.network_kind = stored["network"]
+        normalizer = observation_normalizer(self.layout, stored["normalized"], epsilon=0)
         # The same seed gives any tensors of a user's module that are outside its state_dict.
         rng = stream(stored["seed"], "policy")
-        self.policy = Policy(self.settings, self.layout, normalizer, rng)
+        self.policy = Policy(
+            self.network_kind, self.settings, self.layout, normalizer, rng, stored["critic_outputs"]
+        )
+        self.state_size = self.policy.network.state_size
         self.eval()
         changed = f"{self.settings.target} has changed since this policy was trained"
         try:
@@ -75,24 +90,72 @@ class StoredPolicy(nn.Module):
             raise UserError(f"{changed}: the same weights now give other outputs.")
         self._rng = np.random.default_rng()
 
-    def forward(self, *leaves: Tensor, noise: Tensor | None = None) -> Tensor:
-        pairs = zip(self.layout.observation, leaves, strict=True)
-        features = encode(self.layout.observation, [x.reshape(-1, leaf.size) for leaf, x in pairs])
-        distribution = self.policy(self.policy.normalizer(features))
-        action = distribution.mode() if noise is None else distribution.sample(noise)
-        return self.policy.to_env(action).reshape(-1, *self.layout.action.shape)
+    def forward(self, *inputs: Tensor, noise: Tensor | None = None) -> tuple[Tensor, ...]:
+        """The observation's arrays, any mask and any state -> the action's arrays and any state."""
+        leaves = self.layout.row
+        arrays = [x.reshape(-1, leaf.size) for leaf, x in zip(leaves, inputs, strict=False)]
+        features = self.policy.normalizer(encode(leaves, arrays))
+        pi, state = self.policy.step(features, inputs[-1] if self.state_size else None)
+        rows = self.policy.to_env(pi.mode() if noise is None else pi.sample(noise))
+        actions = split_rows(self.layout.action, rows)
+        return tuple(actions) if state is None else (*actions, state)
 
     @torch.no_grad()
-    def act(self, observations: Any, sample: bool = False, seed: int | None = None) -> np.ndarray:
-        """Actions for a batch. A Dict or Tuple space takes a dict or tuple of batches.
+    def act(
+        self,
+        observations: Any,
+        sample: bool = False,
+        seed: int | None = None,
+        mask: Any = None,
+        state: Any = None,
+    ) -> Any:
+        """Actions for a batch. A Dict or Tuple space takes, or gives, a dict or tuple of batches.
 
         They are greedy unless `sample` is true. A `seed` makes this and later samples repeatable.
+        A policy that was trained with action masks needs `mask`. One with memory returns
+        (actions, state): pass that `state` back, with None or a row of zeros as an episode begins.
         """
         if seed is not None:
             self._rng = np.random.default_rng(seed)
-        leaves = [_batch(leaf, observations) for leaf in self.layout.observation]
-        noise = self.policy.noise(self._rng, len(leaves[0])) if sample else None
-        return self(*leaves, noise=noise).numpy()
+        inputs = [_batch(leaf, observations) for leaf in self.layout.observation]
+        count = len(inputs[0])
+        inputs += self._masks(observations, mask, count) + self._states(state, count)
+        noise = self.policy.noise(self._rng, count) if sample else None
+        outputs = [x.numpy() for x in self(*inputs, noise=noise)]
+        leaves = self.layout.action.leaves
+        actions = nested(leaves, outputs[: len(leaves)])
+        return (actions, outputs[-1]) if self.state_size else actions
+
+    def _masks(self, observations: Any, mask: Any, count: int) -> list[Tensor]:
+        counts = self.layout.action.counts
+        if not self.layout.masked:
+            if mask is not None:
+                raise UserError("This policy was trained without action masks, and takes none.")
+            return []
+        if mask is None and isinstance(observations, Mapping):
+            mask = observations.get(MASK)
+        shape = count, sum(counts)
+        if mask is None or np.shape(mask) != shape:
+            raise UserError(
+                f"This policy was trained with action masks. Give it mask=, shaped {shape}, "
+                "which is true for the actions that are allowed."
+            )
+        allowed = torch.from_numpy(np.asarray(mask) != 0)
+        if not all(part.any(-1).all() for part in allowed.split(counts, -1)):
+            raise UserError("An action mask allows no action.")
+        return [allowed]
+
+    def _states(self, state: Any, count: int) -> list[Tensor]:
+        shape = count, self.state_size
+        if not self.state_size:
+            if state is not None:
+                raise UserError("This policy has no memory, and takes no state.")
+            return []
+        if state is None:
+            return [torch.zeros(shape)]
+        if np.shape(state) != shape:
+            raise UserError(f"The policy's state is shaped {shape}, not {np.shape(state)}.")
+        return [torch.from_numpy(np.array(state, np.float32))]
 
 
 def _batch(leaf: Leaf, observations: Any) -> Tensor:

@@ -12,7 +12,7 @@ from statewise.runs.folder import differing_keys
 from statewise.setting import DIGESTS, key_of
 
 # Choosing one of these brings other settings along.
-GROUPS = ("env.name", "loss.name", "advantage.name", "recipe")
+GROUPS = ("env.name", "loss.name", "advantage.name", "recipe", "network")
 EXTENSIONS = "earlier_budgets"
 DIGEST_LENGTH = 7
 

@@ -6,7 +6,10 @@ from typing import Any
 import gymnasium
 
 # An evaluation that cuts episodes shorter earns a different return, so its limit is one of these.
-TASK_KEYS = ("env.name", "env._target_", "env.id", "env.file", "env.digest", "eval.max_steps")
+TASK_KEYS = (
+    *("env.name", "env._target_", "env.id", "env.vector", "env.file", "env.digest"),
+    "eval.max_steps",
+)
 WRAPPERS, WRAPPERS_DIGEST = "env.wrappers", "digests.wrappers"
 SHAPED = "shaped"  # Marks a task whose score is the return as its wrappers paid it.
 # Tasks that differ in these alone are versions of one environment, and not several environments.

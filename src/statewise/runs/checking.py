@@ -153,7 +153,7 @@ class _Inspection:
 
     def check(self, spec: Spec) -> bool:
         """False if it has to wait for another process."""
-        known, name = self._known, spec.env.model_dump_json()
+        known, name = self._known, preflight.checked_env(spec)
         if name not in known.envs or (spec.env.target and name not in self._tensor_envs):
             if self._spoiled:
                 return False
@@ -163,7 +163,7 @@ class _Inspection:
                 if first:  # Otherwise an earlier environment may be to blame for a crash.
                     self._parent.send(_Fallback(_Known(envs={name: examined}), if_stuck))
 
-            self._tensor_envs[name], examined = preflight.check_env(spec.env, provisional)
+            self._tensor_envs[name], examined = preflight.check_env(spec, provisional)
             self._spoiled = examined.traits.own_process
             self._found(envs={name: examined})
         env = self._tensor_envs.get(name)

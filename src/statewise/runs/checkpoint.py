@@ -1,5 +1,6 @@
 """Checkpoints and policies on disk: tensors and plain data, so loading one runs no code."""
 
+import shutil
 import zipfile
 from contextlib import suppress
 from itertools import count
@@ -14,6 +15,7 @@ from statewise.spec import Spec
 from statewise.stored import load_config
 
 LATEST, PREVIOUS = "checkpoint.pt", "checkpoint.previous.pt"
+REPLAY = "replay"  # The folder of the pieces that checkpoints list: see replay_files.py.
 
 
 def save_tensors(path: Path, data: dict[str, Any], keep_as: Path | None = None) -> None:
@@ -81,11 +83,27 @@ def load_checkpoint(folder: Path, spec: Spec) -> tuple[dict[str, Any] | None, li
         except UserError:
             faults.append(f"{name} was damaged")
             continue
-        if _leads_to(origin, spec, RunFolder(folder)):
+        if not _leads_to(origin, spec, RunFolder(folder)):
+            faults.append(
+                f"{name} is not of this setting (it is kept as {set_aside(folder / name)})"
+            )
+        elif piece := _faulty_piece(folder, data):
+            faults.append(f"{REPLAY}/{piece} was missing or damaged")
+        else:
             data.pop("config", None)
             return data, [f"{fault}, so training went on from {name}." for fault in faults]
-        faults.append(f"{name} is not of this setting (it is kept as {set_aside(folder / name)})")
     return None, [f"{fault}, so training began again." for fault in faults[:1]]
+
+
+def _faulty_piece(folder: Path, data: dict[str, Any]) -> str | None:
+    files = (folder / REPLAY / name for name, _, _ in data.get("replay_pieces", []))
+    return next((file.name for file in files if not (file.is_file() and is_intact(file))), None)
+
+
+def delete_checkpoints(folder: Path) -> None:
+    for name in (LATEST, PREVIOUS):
+        (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / REPLAY, ignore_errors=True)
 
 
 class Origin(NamedTuple):

@@ -12,9 +12,11 @@ from statewise.networks.stored import to_stored
 from statewise.runs.checkpoint import PREVIOUS, save_checkpoint, save_tensors
 from statewise.runs.folder import BEST, POLICY, RunFolder, Status
 from statewise.runs.history import History
+from statewise.runs.replay_files import Pieces, delete_other_pieces, load_pieces, save_pieces
 from statewise.training.callbacks import restore_state, state_of
 from statewise.training.format1 import restore_format_1
 from statewise.training.module import TrainingModule
+from statewise.training.replay import TransitionReplay
 
 FLUSH_SECONDS = 1.0
 SAVE_SECONDS = 10.0  # The shortest automatic interval between checkpoints.
@@ -42,6 +44,7 @@ class Recorder(Callback):
         self.best: dict[str, Any] = {"score": -math.inf}
         self.stopped_early = False
         self._states_of_others: dict[str, Any] = {}
+        self._pieces: Pieces = []  # Those of the latest checkpoint.
         self._noted = 0
         self._flushed = -math.inf
         self._saved_in(0)
@@ -54,7 +57,9 @@ class Recorder(Callback):
             return
         self.training.restore(saved["state"])
         self.best, self.stopped_early = saved["best"], saved["stopped_early"]
-        self._states_of_others = saved["callbacks"]
+        self._states_of_others, self._pieces = saved["callbacks"], saved["replay_pieces"]
+        if isinstance(self.training.replay, TransitionReplay):
+            load_pieces(self.run.path, self.training.replay, self._pieces)
 
     def on_fit_start(self, *_: Any) -> None:
         """As in Lightning, callbacks get their states after their `setup`."""
@@ -134,9 +139,13 @@ class Recorder(Callback):
             self.history.amend(self.training.evaluate())
             self._keep_if_best(self.history.last)
         self.training.check_weights()
+        earlier_pieces = self._pieces
+        if isinstance(self.training.replay, TransitionReplay):
+            self._pieces = save_pieces(self.run.path, self.training.replay, earlier_pieces)
         checkpoint = {
             "generation": generation,
             "state": self.training.save(),
+            "replay_pieces": self._pieces,
             "history": self.history.save(),
             "best": self.best,
             "callbacks": self._states_of_others,
@@ -149,6 +158,8 @@ class Recorder(Callback):
             self._write_score()
         else:
             self.write_result("interrupted")
+        if self._pieces:  # A run that is scored keeps no previous checkpoint.
+            delete_other_pieces(self.run.path, self._pieces + ([] if is_scored else earlier_pieces))
         self._saved_in(time.monotonic() - began)
 
     def _write_score(self) -> None:

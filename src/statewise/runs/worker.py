@@ -19,7 +19,7 @@ from statewise.errors import RunError, describe, system_fault
 from statewise.files import NewerFormatError, write_text
 from statewise.generators import OwnGenerators
 from statewise.processes.threads import one_thread
-from statewise.runs.checkpoint import LATEST, PREVIOUS
+from statewise.runs.checkpoint import delete_checkpoints
 from statewise.runs.fitting import train_run
 from statewise.runs.folder import RunFolder
 from statewise.runs.job import Task
@@ -108,8 +108,7 @@ def _start_again_apart(run: RunFolder) -> None:
         "generation": 0,
         "env_steps": 0,
     }
-    for name in (LATEST, PREVIOUS):
-        (run.path / name).unlink(missing_ok=True)
+    delete_checkpoints(run.path)
     run.update_result("interrupted", **fresh, **{APART: True}, notes=[note])
 
 

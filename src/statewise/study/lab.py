@@ -12,7 +12,7 @@ from statewise.report.comparison import compare
 from statewise.report.measures import AUC, FINAL, is_return, read_curve, read_measure
 from statewise.report.verdict import Design
 from statewise.runs.campaign import Campaign
-from statewise.runs.checkpoint import LATEST
+from statewise.runs.checkpoint import delete_checkpoints
 from statewise.runs.folder import RunFolder
 from statewise.runs.job import Job
 from statewise.runs.plan import stop_at
@@ -145,7 +145,7 @@ class TrainingLab:
         for run in runs:
             if run.result()["status"] == "interrupted":
                 run.update_result("pruned")
-            (run.path / LATEST).unlink(missing_ok=True)
+            delete_checkpoints(run.path)
         self.campaign.mirror.send(runs)
 
     def existing(self, requests: Sequence[Request]) -> list[RunFolder]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from statewise.algorithms import Algorithm, Batch
 from statewise.algorithms.rewards import Rewards
@@ -13,11 +14,12 @@ from statewise.envs.tensor import TensorEnv
 from statewise.envs.vector import TensorVectorEnv
 from statewise.errors import UserError
 from statewise.networks.distributions import Categorical
-from statewise.networks.policy import Policy
-from statewise.networks.spaces import Layout, encode
+from statewise.networks.features import encode
+from statewise.networks.spaces import Layout
 from statewise.streams import stream
 from statewise.training.environments import Environments
 from statewise.training.rollout import Actor
+from statewise.training.updating import normalized
 
 EPISODES = 16  # Whose labels are checked.
 PROBES = 64  # Steps whose true advantage is estimated by rollouts, where it cannot be solved for.
@@ -30,9 +32,9 @@ def diagnose(
 ) -> dict[str, float]:
     """The environment's exact metrics, and if asked the share of right labels."""
     env, spec = envs.tensor_env, envs.spec
-    if env is None:
+    if env is None or not sees_only_the_state(algorithm):
         return {}
-    behaviour = partial(_behaviour, algorithm.policy, envs.layout)
+    behaviour = partial(_behaviour, algorithm, envs.layout)
     metrics = env.exact_metrics(behaviour, spec.criterion, spec.discount, spec.entropy.temperature)
     if spec.eval.labels:
         labels = _Labels(algorithm, rewards, envs, env, stream(spec.seed, "labels", generation))
@@ -40,8 +42,16 @@ def diagnose(
     return metrics
 
 
-def _behaviour(policy: Policy, layout: Layout, observations: Tensor) -> Tensor:
+def sees_only_the_state(algorithm: Algorithm) -> bool:
+    """Whether an observation alone gives the policy's distribution, as these figures assume."""
+    return not (algorithm.state_sizes or algorithm.policy.masked)
+
+
+def _behaviour(algorithm: Algorithm, layout: Layout, observations: Tensor) -> Tensor:
+    policy = algorithm.policy
     pi = policy(policy.normalizer(encode(layout.observation, [observations.float()])))
+    if isinstance(pi, Categorical) and algorithm.is_greedy:
+        return one_hot(pi.mode()[..., 0], policy.counts[0]).double()
     if isinstance(pi, Categorical):
         choices = zip(pi.logits.double().softmax(-1).unbind(-2), policy.counts, strict=True)
         return torch.cat([probabilities[..., :count] for probabilities, count in choices], -1)
@@ -73,12 +83,8 @@ class _Labels:
 
     def accuracy(self) -> float:
         """How often the estimator's sign on fresh episodes is that of the true advantage."""
-        episodes, normalizer = self._episodes(), self.algorithm.policy.normalizer
-        batch = episodes.replace(
-            observation=normalizer(episodes.observation),
-            next_observation=normalizer(episodes.next_observation),
-            reward=self.rewards(episodes.reward),
-        )
+        episodes = self._episodes()
+        batch = normalized(episodes, self.algorithm).replace(reward=self.rewards(episodes.reward))
         estimated = self.algorithm.targets(batch).get("advantage")
         if estimated is None:
             raise UserError("eval.labels needs an algorithm whose targets include `advantage`.")
@@ -106,7 +112,7 @@ class _Labels:
 
     def _solved(self, env: Any, steps: Batch) -> Tensor:
         spec, states = self.spec, torch.arange(env.observation_space.n, device=self.spec.device)
-        probabilities = _behaviour(self.algorithm.policy, self.layout, states[:, None])
+        probabilities = _behaviour(self.algorithm, self.layout, states[:, None])
         table = env.exact_advantages(
             probabilities, spec.criterion, spec.discount, spec.entropy.temperature
         )

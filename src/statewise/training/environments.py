@@ -1,7 +1,9 @@
 """Makes a run's environments, whichever kind they are."""
 
+from statewise.envs.batched import BatchedSimulators
 from statewise.envs.build import make_tensor_env
 from statewise.envs.gym_vector import GymVectorEnv
+from statewise.envs.simulators import Simulators
 from statewise.envs.traits import Traits
 from statewise.envs.vector import SimulatedVectorEnv, TensorVectorEnv, VectorEnv
 from statewise.generators import OwnGenerators
@@ -9,6 +11,7 @@ from statewise.networks.spaces import Layout
 from statewise.spec import Spec
 
 SIMULATORS_FOR_EVALUATION = 4
+BATCHED_FOR_EVALUATION = 32
 
 
 class Environments:
@@ -21,7 +24,12 @@ class Environments:
         self, spec: Spec, layout: Layout, traits: Traits, cores: int = 1, shaped: bool = False
     ) -> None:
         self.shaped = shaped
-        self.spec, self.layout, self.traits, self.cores = spec, layout, traits, cores
+        self.spec, self.layout, self.traits, self.cores = (
+            spec,
+            layout.seen_by(spec.network),
+            traits,
+            cores,
+        )
         self.tensor_env = None
         if spec.env.target:
             with OwnGenerators(spec.seed):
@@ -32,15 +40,21 @@ class Environments:
         spec = self.spec
         if self.tensor_env is not None:
             return TensorVectorEnv(self.tensor_env, self.layout, copies, spec.device)
-        simulators = GymVectorEnv(spec.env, self.layout, copies, self.traits, spec.seed, self.cores)
-        self._made.append(SimulatedVectorEnv(simulators, spec.device, self.shaped))
+        self._made.append(SimulatedVectorEnv(self._simulators(copies), spec.device, self.shaped))
         return self._made[-1]
+
+    def _simulators(self, copies: int) -> Simulators:
+        spec = self.spec
+        if spec.env.vector:
+            return BatchedSimulators(spec.env, self.layout, copies, spec.seed, self.cores)
+        return GymVectorEnv(spec.env, self.layout, copies, self.traits, spec.seed, self.cores)
 
     def for_evaluation(self) -> tuple[VectorEnv, int]:
         """The copies, and how many episodes they are to play."""
         episodes = self.spec.eval.episodes
         if self.tensor_env is None:
-            return self.vector(min(episodes, SIMULATORS_FOR_EVALUATION)), episodes
+            most = BATCHED_FOR_EVALUATION if self.spec.env.vector else SIMULATORS_FOR_EVALUATION
+            return self.vector(min(episodes, most)), episodes
         if (fixed := self.tensor_env.evaluation_noise()) is not None:
             episodes = len(fixed)
         return self.vector(episodes), episodes

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from statewise import spec
 from statewise.backends.eager import Backend, Stage
-from statewise.envs.vector import VectorEnv
+from statewise.envs.vector import VectorEnv, nan_if_not_finite
 from statewise.networks.policy import Policy
 from statewise.streams import seed_globals, stream
 
@@ -34,6 +34,8 @@ class Evaluator:
         device = envs.observe().device
         self.earned = torch.zeros(envs.copies, device=device)
         self.going = torch.zeros(envs.copies, dtype=torch.bool, device=device)
+        size = policy.network.state_size
+        self.state = torch.zeros(envs.copies, size, device=device) if size else None
 
         def stage(steps: int) -> Stage:
             features = policy.size, envs.noise_features
@@ -63,6 +65,8 @@ class Evaluator:
         self.envs.start_evaluation(self.seed, episodes, env_rng)
         self.earned.zero_()
         self.going.fill_(True)
+        if self.state is not None:
+            self.state.zero_()
         for done in range(0, self.max_steps, STRIDE):
             stage = self._stages[min(STRIDE, self.max_steps - done)]
             action_noise, env_noise = stage.sequences
@@ -75,12 +79,15 @@ class Evaluator:
 
     @torch.no_grad()
     def _step(self, action_noise: Tensor, env_noise: Tensor) -> None:
-        pi = self.policy(self.policy.normalizer(self.envs.observe()))
+        before = None if self.state is None else self.state.clone()
+        pi, after = self.policy.step(self.policy.normalizer(self.envs.observe()), before)
+        if self.state is not None and after is not None:
+            self.state.copy_(after)
         action = pi.sample(action_noise) if self.sample else pi.mode()
         transition = self.envs.step(self.policy.to_env(action), env_noise)
         # A discrete policy would turn an observation that is not finite into an ordinary action.
-        nan_if_not_finite = (0 * transition.next_observation).sum(-1)
-        self.earned += torch.where(self.going, transition.reward + nan_if_not_finite, 0)
+        fault = nan_if_not_finite(transition.next_observation, transition.reward)
+        self.earned += torch.where(self.going, transition.reward + fault, 0)
         self.going &= (transition.terminated + transition.truncated) == 0
 
 

@@ -9,7 +9,7 @@ SCHEDULES = {"optimizer.lr": "schedule.lr", "loss.margin": "schedule.margin"}
 
 
 class Hyperparameters:
-    """`tensors` has each by its dotted key, and `progress`. A setting that is null is absent."""
+    """`tensors` has each by its dotted key, `progress` and `warming_up`. A null is absent."""
 
     def __init__(self, spec: Spec) -> None:
         first = spec.numbers | {"progress": 0.0}
@@ -18,6 +18,7 @@ class Hyperparameters:
         self._change = np.array(list((first | last | {"progress": 1.0}).values())) - self._first
         self._all = torch.tensor(self._first, dtype=torch.float32, device=spec.device)
         self.tensors = dict(zip(first, self._all, strict=True))
+        self.tensors["warming_up"] = torch.tensor(spec.replay.warmup > 0, device=spec.device)
 
     def schedule(self, progress: float) -> None:
         """Set them for when this share of the budget is spent. Schedules are linear."""

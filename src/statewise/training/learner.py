@@ -7,29 +7,70 @@ from torch import Tensor
 from statewise.algorithms import Algorithm, Batch
 from statewise.algorithms.rewards import Rewards
 from statewise.backends.eager import Backend
-from statewise.errors import UserError
+from statewise.networks.spaces import Layout
 from statewise.spec import Spec
+from statewise.streams import Streams
+from statewise.training.replay import TrajectoryReplay
+from statewise.training.updating import normalized, update_normalizer, update_on
 
 
 class Learner:
+    """Learns from fresh trajectories, and any that are replayed."""
+
     def __init__(
-        self, spec: Spec, algorithm: Algorithm, rewards: Rewards, backend: Backend
+        self, spec: Spec, layout: Layout, algorithm: Algorithm, rewards: Rewards, backend: Backend
     ) -> None:
-        self.algorithm, self.rewards = algorithm, rewards
+        self.replay = TrajectoryReplay(spec, layout)
+        self.minibatcher = Minibatcher(spec, layout, algorithm, rewards, backend)
+
+    def learn_from(self, fresh: Batch, streams: Streams) -> dict[str, float]:
+        """Returns the means of the algorithm's metrics."""
+        replay = self.replay
+        is_first = not replay.held
+        if is_first:  # There is nothing else to replay yet.
+            replay.add(fresh)
+        self.minibatcher.prepare(fresh, replay.draw(streams.replay) if replay.sample else None)
+        learned = self.minibatcher.learn(streams.order)
+        if not is_first:
+            replay.add(fresh)
+        return learned
+
+    def try_one_update(self, fresh: Batch) -> dict[str, float]:
+        """For a check before training. The first trajectory stands in for the stored ones."""
+        stand_ins = fresh.map(lambda field: field[[0] * self.replay.sample])
+        self.minibatcher.prepare(fresh, stand_ins if self.replay.sample else None)
+        return self.minibatcher.try_one_update()
+
+
+class Minibatcher:
+    """It shuffles whole trajectories, or else sequences that are one step long without memory.
+
+    Images stay bytes until their minibatch is taken.
+    """
+
+    def __init__(
+        self, spec: Spec, layout: Layout, algorithm: Algorithm, rewards: Rewards, backend: Backend
+    ) -> None:
+        self.algorithm, self.rewards, self.has_images = algorithm, rewards, layout.has_images
         self.recompute, self.epochs = spec.update.recompute, spec.update.epochs
         self.by_trajectory = self.recompute or algorithm.whole_trajectories
+        self.length = spec.rollout.steps
+        if not self.by_trajectory:
+            self.length = spec.sequence_steps if algorithm.state_sizes else 1
         trajectories = spec.rollout.envs + spec.replay.sample
-        self.units = trajectories if self.by_trajectory else trajectories * spec.rollout.steps
+        self.units = trajectories * spec.rollout.steps // self.length
         self.minibatches = min(spec.minibatches, self.units)
         if self.minibatches < spec.minibatches:
+            needs = f"Memory needs sequences of {self.length} steps"
+            if self.by_trajectory:
+                needs = f"loss={spec.loss.name} needs whole trajectories"
             backend.note(
-                f"loss={spec.loss.name} needs whole trajectories, and there are {self.units}, "
+                f"{needs}, and there are {self.units}, "
                 f"so each pass has that many minibatches and not {spec.minibatches}."
             )
 
         self.fresh = Batch()
-        self.stored: dict[str, Tensor] = {}
-        self.replayed = torch.zeros(spec.replay.sample, dtype=torch.int64, device=spec.device)
+        self.replayed: Batch | None = None
         self._prepare = backend.stage("making the batch", self._make_batch)
         self.batch = self._prepare.outputs
 
@@ -42,32 +83,35 @@ class Learner:
         picks = [torch.zeros(x, dtype=torch.int64, device=spec.device) for x in shapes]
         self._updates = [backend.stage("the update", self._update, own) for own in picks]
 
-    def prepare(self, fresh: Batch, stored: dict[str, Tensor], replayed: Tensor | None) -> None:
-        """Make the batch: the fresh trajectories, then the stored ones at `replayed`."""
-        self.fresh, self.stored = fresh, stored
+    def prepare(self, fresh: Batch, replayed: Batch | None) -> None:
+        """Make the batch: the fresh trajectories, and then the replayed ones."""
+        self.fresh = fresh
         if replayed is not None:
-            self.replayed.copy_(replayed)
+            self.replayed = self.replayed or replayed.map(lambda x: x.to(fresh.reward.device))
+            for name, field in vars(replayed).items():
+                getattr(self.replayed, name).copy_(field)
         self._prepare()
 
     @torch.no_grad()
     def _make_batch(self) -> dict[str, Tensor]:
-        batch, normalizer = self.fresh, self.algorithm.policy.normalizer
-        if len(self.replayed):
-            fields = vars(batch).items()
-            batch = Batch(**{k: torch.cat([x, self.stored[k][self.replayed]]) for k, x in fields})
-        batch = batch.replace(
-            observation=normalizer(batch.observation),
-            next_observation=normalizer(batch.next_observation),
-            reward=self.rewards(batch.reward),
-        )
+        batch = self.fresh
+        if self.replayed:
+            old = vars(self.replayed)
+            batch = Batch(**{name: torch.cat([x, old[name]]) for name, x in vars(batch).items()})
+        batch = batch.replace(reward=self.rewards(batch.reward))
+        if not self.has_images:
+            batch = normalized(batch, self.algorithm)
+            # It moves only now, so that acting and learning have seen the same inputs.
+            update_normalizer(self.algorithm, self.fresh)
         if not self.recompute:
-            batch = batch.replace(**self.algorithm.targets(batch))
-        if not self.by_trajectory:  # Each step becomes a trajectory of its own.
+            batch = batch.replace(**self.algorithm.targets(self._with_features(batch)))
+        if not self.by_trajectory:  # Each sequence becomes a trajectory of its own.
             batch = batch.replace(next_observation=batch.after_each_step(lambda seen: seen))
-            batch = batch.map(lambda field: field.flatten(0, 1).unsqueeze(1))
-        # It moves only now, so that acting and learning have seen the same inputs.
-        normalizer.update(self.fresh.observation.transpose(0, 1).flatten(0, 1))
+            batch = batch.map(lambda field: field.reshape(-1, self.length, *field.shape[2:]))
         return vars(batch)
+
+    def _with_features(self, batch: Batch) -> Batch:
+        return normalized(batch, self.algorithm) if self.has_images else batch
 
     def learn(self, rng: np.random.Generator) -> dict[str, float]:
         """All the passes over the batch. Returns the means of the algorithm's metrics."""
@@ -83,28 +127,18 @@ class Learner:
                 stage()
                 for name, total in stage.totals().items():
                     means[name] = means.get(name, 0) + total / (self.epochs * self.minibatches)
+        if self.has_images:
+            update_normalizer(self.algorithm, self.fresh)
         return means
 
-    def try_one_update(self, fresh: Batch) -> dict[str, float]:
-        """For a check before training. The fresh trajectories stand in for the stored ones too."""
-        self.prepare(fresh, vars(fresh), None)
+    def try_one_update(self) -> dict[str, float]:
         size = self._updates[0].sequences[0].shape[1]
         return {name: float(x) for name, x in self._update(torch.arange(size)).items()}
 
     def _update(self, picks: Tensor) -> dict[str, Tensor]:
         minibatch = Batch(**self.batch).map(lambda field: field[0].index_select(0, picks))
-        if self.recompute:
-            with torch.no_grad():
+        with torch.no_grad():
+            minibatch = self._with_features(minibatch)
+            if self.recompute:
                 minibatch = minibatch.replace(**self.algorithm.targets(minibatch))
-        self.algorithm.train()  # Dropout and batch normalisation act in updates alone.
-        try:
-            metrics = self.algorithm.update(minibatch) or {}
-        finally:
-            self.algorithm.eval()
-        return {name: _mean(name, metric, picks.device) for name, metric in metrics.items()}
-
-
-def _mean(name: str, metric: Tensor | float, device: torch.device) -> Tensor:
-    if not (isinstance(name, str) and isinstance(metric, Tensor | int | float)):
-        raise UserError(f"The metric {name!r} should be a tensor or a number, under a name.")
-    return torch.as_tensor(metric, device=device).detach().float().mean()
+        return update_on(minibatch, self.algorithm)

@@ -3,19 +3,20 @@
 They run in a process that is thrown away, and nothing but `Findings` comes back from it.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
+from statewise.envs.batched_checks import examine_batched
 from statewise.envs.build import layout_of, make_tensor_env
 from statewise.envs.detection import Examined, Provisional, examine
 from statewise.envs.tensor import TensorEnv
 from statewise.envs.traits import Traits
 from statewise.errors import LimitError, UserError, describe
-from statewise.networks.actions import Bounds, Choices
+from statewise.networks.actions import to_env
 from statewise.networks.spaces import Layout
 from statewise.networks.stored import StoredPolicy
-from statewise.spec import Env, Spec
+from statewise.spec import Spec
 from statewise.training.resources import ResourceEstimate, estimate_resources
 from statewise.training.trial_update import try_algorithm
 
@@ -32,12 +33,22 @@ class Findings:
     unused: dict[str, str] = field(default_factory=dict)  # Why keys with a prefix have no effect.
 
 
-def check_env(settings: Env, provisional: Provisional) -> tuple[TensorEnv | None, Examined]:
-    """Once for each distinct environment. Only a tensor environment is kept for other checks."""
-    if not settings.target:
-        return None, examine(settings, provisional)
-    env = make_tensor_env(settings)
-    return env, Examined(_check_tensor_env(env), Traits(), modules=[], wrapper_kinds=[])
+def check_env(spec: Spec, provisional: Provisional) -> tuple[TensorEnv | None, Examined]:
+    """Once for each distinct `checked_env`. Only a tensor environment is kept for other checks."""
+    settings, masks = spec.env, spec.policy.masks
+    if settings.target:
+        env = make_tensor_env(settings)
+        layout = _check_tensor_env(env)
+        layout = replace(layout, masked=layout.masked and masks)
+        return env, Examined(layout, Traits(), modules=[], wrapper_kinds=[])
+    if settings.vector:
+        return None, examine_batched(settings, masks)
+    return None, examine(settings, provisional, masks)
+
+
+def checked_env(spec: Spec) -> str:
+    """The settings that `check_env` reads."""
+    return f"{spec.env.model_dump_json()} {spec.policy.masks}"
 
 
 def check_shape(
@@ -48,7 +59,7 @@ def check_shape(
     `env` is None for a Gymnasium environment, which must not be made again here.
     """
     layout = examined.layout
-    estimate = estimate_resources(spec, env, layout, examined.traits)
+    estimate = estimate_resources(spec, env, layout.seen_by(spec.network), examined.traits)
     if estimate.memory > memory:  # Before anything of that size is made.
         raise LimitError(
             f"One run needs about {estimate.memory / 2**30:,.1f} GiB of memory, and the limit "
@@ -75,13 +86,15 @@ def _check_tensor_env(env: TensorEnv) -> Layout:
     name = type(env).__name__
     try:
         layout = layout_of(env)
+        if layout.observation[0].path or layout.action.is_nested:
+            raise UserError(f"{name}: a tensor environment's spaces cannot be Dict or Tuple.")
         (leaf,) = layout.observation
         state, first = env.reset(torch.full((2, 3, env.reset_noise), 0.5))
-        to_env = Choices(layout.action) if layout.action.counts else Bounds(layout.action, True)
-        action = to_env(torch.zeros(2, 3, layout.action.size)).float()
+        action = to_env(layout.action, True, False)(torch.zeros(2, 3, layout.action.size)).float()
         noise = torch.full((2, 3, env.step_noise), 0.5)
         after, seen, reward, terminated = env.step(state, action, noise)
         int(env.max_steps)
+        mask = env.action_masks(after) if layout.masked else None  # type: ignore[operator]
     except UserError:
         raise
     except Exception as error:
@@ -93,6 +106,7 @@ def _check_tensor_env(env: TensorEnv) -> Layout:
         ("step's observation", seen, (2, 3, leaf.size)),
         ("step's reward", reward, (2, 3)),
         ("step's terminated", terminated, (2, 3)),
+        ("the action mask", mask, (2, 3, sum(layout.action.counts)) if layout.masked else ()),
     ):
         if (found := tuple(getattr(tensor, "shape", ()))) != shape:
             raise UserError(f"{name}: for leading axes (2, 3), {what} is {found}, not {shape}.")

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from statewise.algorithms import Algorithm, Batch
 from statewise.algorithms.rewards import Rewards
-from statewise.backends.eager import Backend
-from statewise.envs.vector import VectorEnv
+from statewise.backends.eager import Backend, Stage
+from statewise.envs.vector import VectorEnv, nan_if_not_finite
 from statewise.errors import EnvError
 from statewise.streams import Streams
 
@@ -24,12 +24,15 @@ class Actor:
         self.timestep = torch.zeros(envs.copies, dtype=torch.int32, device=device)
         self.earned = torch.zeros(envs.copies, device=device)
         self.discounted = torch.zeros(envs.copies, device=device)
+        sizes = algorithm.state_sizes.items()
+        self.states = {name: torch.zeros(envs.copies, x, device=device) for name, x in sizes}
 
     @torch.no_grad()
     def step(self, action_noise: Tensor, env_noise: Tensor) -> dict[str, Tensor]:
         """A batch's fields, and with an underscore the episode's sums so far."""
         policy, observation = self.algorithm.policy, self.envs.observe()
-        chosen = self.algorithm.act(policy.normalizer(observation), action_noise)
+        states = {name: state.clone() for name, state in self.states.items()}
+        chosen = self.algorithm.act(policy.normalizer(observation), action_noise, **states)
         transition = self.envs.step(policy.to_env(chosen["action"]), env_noise)
 
         gamma = self.algorithm.hyperparameters["gamma"].clamp(max=LARGEST_GAMMA)
@@ -39,9 +42,12 @@ class Actor:
         self.timestep.copy_(torch.where(ended, 0, timestep + 1))
         self.earned.copy_(torch.where(ended, 0, earned))
         self.discounted.copy_(torch.where(ended, 0, discounted))
+        for name, state in self.states.items():
+            state.copy_(torch.where(ended[:, None], 0, chosen[name]))
         fields = {
             "observation": observation,
             **chosen,
+            **states,  # As they were before this step.
             **transition._asdict(),
             "timestep": timestep,
         }
@@ -49,7 +55,8 @@ class Actor:
 
     def episodes(self) -> dict[str, Tensor]:
         """What a checkpoint needs of the episodes in progress."""
-        return {"timestep": self.timestep, "earned": self.earned, "discounted": self.discounted}
+        sums = {"timestep": self.timestep, "earned": self.earned, "discounted": self.discounted}
+        return sums | self.states
 
 
 class Rollout:
@@ -57,21 +64,30 @@ class Rollout:
         self, algorithm: Algorithm, rewards: Rewards, envs: VectorEnv, backend: Backend, steps: int
     ) -> None:
         self.actor, self.rewards, self.steps = Actor(algorithm, envs), rewards, steps
-        device = self.actor.earned.device
-        self._action_noise = torch.zeros(steps, envs.copies, algorithm.policy.size, device=device)
-        self._env_noise = torch.zeros(steps, envs.copies, envs.noise_features, device=device)
-        self._act = backend.stage("acting", self.actor.step, self._action_noise, self._env_noise)
+        self._act = self._acting(backend, steps)
         self._count = backend.stage("counting episodes", self._tally)
         self.recorded = self._act.outputs  # Each [time, copies, ...]
 
+    def _acting(self, backend: Backend, steps: int) -> Stage:
+        envs, device = self.actor.envs, self.actor.earned.device
+        features = self.actor.algorithm.policy.size, envs.noise_features
+        noises = (torch.zeros(steps, envs.copies, x, device=device) for x in features)
+        return backend.stage("acting", self.actor.step, *noises)
+
     def gather(self, streams: Streams) -> dict[str, float]:
         """Fill `recorded`, and return sums over the episodes that ended."""
-        policy, shape = self.actor.algorithm.policy, self._env_noise.shape
-        self._action_noise.copy_(policy.noise(streams.action, *shape[:2]))
-        self._env_noise.copy_(torch.from_numpy(streams.env.random(shape, np.float32)))
-        self._act()
+        self._record(streams)
         self._count()
         return self._count.totals()
+
+    def _record(self, streams: Streams) -> None:
+        self._run(self._act, streams)
+
+    def _run(self, acting: Stage, streams: Streams) -> None:
+        action_noise, env_noise = acting.sequences
+        action_noise.copy_(self.actor.algorithm.policy.noise(streams.action, *env_noise.shape[:2]))
+        env_noise.copy_(torch.from_numpy(streams.env.random(env_noise.shape, np.float32)))
+        acting()
 
     def _tally(self) -> dict[str, Tensor]:
         steps = Batch(**self.recorded)
@@ -83,7 +99,7 @@ class Rollout:
             "returns": (ended * self.recorded["_earned"]).sum(),
             "lengths": (ended * (steps.timestep + 1)).sum(),
             "terminations": steps.terminated.sum(),
-            "nan_if_not_finite": (0 * steps.next_observation).sum() + (0 * steps.reward).sum(),
+            "nan_if_not_finite": nan_if_not_finite(steps.next_observation, steps.reward).sum(),
         }
 
     def trajectories(self) -> Batch:
@@ -106,3 +122,30 @@ class Rollout:
                 "The environment gave a NaN, an infinity or an observation outside its Discrete "
                 f"space at step {generation * self.steps + first + 1:,} of one of its copies"
             )
+
+
+class RolloutWithoutDummies(Rollout):
+    """For a simulator that spends a step on each reset. Those steps are left out.
+
+    It goes on until every copy has enough real steps. What the others do meanwhile is left out too.
+    """
+
+    def __init__(
+        self, algorithm: Algorithm, rewards: Rewards, envs: VectorEnv, backend: Backend, steps: int
+    ) -> None:
+        super().__init__(algorithm, rewards, envs, backend, steps)
+        self._act_once = self._acting(backend, 1)
+        self.recorded = {}
+
+    def _record(self, streams: Streams) -> None:
+        self._run(self._act, streams)
+        parts, is_real = [self._act.outputs], ~self.actor.envs.take_dummies()
+        while is_real.sum(0).min() < self.steps:
+            self._run(self._act_once, streams)
+            parts.append({name: x.clone() for name, x in self._act_once.outputs.items()})
+            is_real = np.concatenate([is_real, ~self.actor.envs.take_dummies()])
+        times = torch.from_numpy(np.argsort(~is_real, axis=0, kind="stable")[: self.steps])
+        copies = torch.arange(self.actor.envs.copies)
+        for name in self._act.outputs:
+            real = torch.cat([part[name] for part in parts])[times, copies]
+            self.recorded.setdefault(name, real).copy_(real)

@@ -16,6 +16,7 @@ from statewise.algorithms.optimizers import Adam, Optimizer
 from statewise.backends import make_backend
 from statewise.errors import RunError, UserError
 from statewise.generators import OwnGenerators
+from statewise.networks.network import Network
 from statewise.networks.stored import StoredPolicy
 from statewise.plugins import locate, locate_subclass
 from statewise.spec import Spec
@@ -27,8 +28,8 @@ from statewise.training.evaluation import Evaluator, means
 from statewise.training.hyperparameters import Hyperparameters
 from statewise.training.learner import Learner
 from statewise.training.purity import no_python_state
-from statewise.training.replay import Replay
-from statewise.training.rollout import Rollout
+from statewise.training.rollout import Rollout, RolloutWithoutDummies
+from statewise.training.transition_learner import TransitionLearner
 from statewise.training.warm_start import adopt
 
 Metrics = dict[str, float]
@@ -40,7 +41,19 @@ def make_algorithm(setup: Setup) -> Algorithm:
     if inspect.isclass(locate(spec.loss.target, "loss._target_")):
         kind = locate_subclass(spec.loss.target, Algorithm, "loss._target_")
     with OwnGenerators(spec.seed):
-        return kind(setup).to(spec.device).eval()
+        algorithm = kind(setup).to(spec.device).eval()
+    loss = f"loss={spec.loss.name}"
+    if algorithm.learns_from_transitions and not spec.replay.transitions:
+        raise UserError(f"{loss} learns from transitions, so it needs recipe=off_policy.")
+    if spec.replay.transitions and not algorithm.learns_from_transitions:
+        raise UserError(f"{loss} learns from trajectories, and recipe={spec.recipe} has none.")
+    has_memory = any(x.state_size for x in algorithm.modules() if isinstance(x, Network))
+    if has_memory and not algorithm.state_sizes:
+        raise UserError(
+            f"{loss} cannot use a network with memory, such as network=gru. "
+            "The objectives, such as loss=ppo, can."
+        )
+    return algorithm
 
 
 class Training:
@@ -64,11 +77,13 @@ class Training:
         self.vector_env = envs.vector(spec.rollout.envs)
         self.vector_env.start(self.streams.env)
         self.policy.normalizer.center_on(self.vector_env.observe())
-        self.rollout = Rollout(
+        rollout = RolloutWithoutDummies if self.vector_env.has_dummy_steps else Rollout
+        self.rollout = rollout(
             self.algorithm, self.rewards, self.vector_env, self.backend, spec.rollout.steps
         )
-        self.replay = Replay(spec.replay)
-        self.learner = Learner(spec, self.algorithm, self.rewards, self.backend)
+        learner = TransitionLearner if spec.replay.transitions else Learner
+        self.learner = learner(spec, self.layout, self.algorithm, self.rewards, self.backend)
+        self.replay = self.learner.replay
         self.generation = 0
         self._generations_here = 0  # In this process.
         self._own_columns: Collection[str] = ()
@@ -76,20 +91,15 @@ class Training:
     def run_generation(self) -> Metrics:
         """Gather, replay and update: one round of the outer loop of Algorithm 1."""
         self.hyperparameters.schedule(self.spec.progress(self.generation))
+        if self.spec.replay.warmup:
+            self.algorithm.warming_up.fill_(self.replay.added < self.spec.replay.warmup)
         for optimizer in self._optimizers:
             optimizer.active.fill_(1)
         with self._watching():
             episodes = self._gather(self.generation)
-            fresh, replay = self._fresh, self.replay
-            is_first = not replay.held
-            if is_first:  # There is nothing else to replay yet.
-                replay.add(fresh)
-            replayed = replay.draw(self.streams.replay) if replay.sample else None
-            self.learner.prepare(fresh, replay.stored, replayed)
-            learned = self.learner.learn(self.streams.order)
-            if not is_first:
-                replay.add(fresh)
-            self.algorithm.after_generation(learned)
+            learned = self.learner.learn_from(self._fresh, self.streams)
+            if self.replay.added >= self.spec.replay.warmup:
+                self.algorithm.after_generation(learned)
         self.generation += 1
         if not math.isfinite(sum(learned.values())):
             self.check_weights()
@@ -153,7 +163,8 @@ class Training:
             metrics["gain"] = float(self.rewards.gain)
         if self.spec.env.cost:
             metrics["cost"] = self.spec.env.cost.offset - earned
-        self._own_columns = self._own_columns or list(metrics)
+        if learned and not self._own_columns:  # A warm-up has none of the algorithm's.
+            self._own_columns = list(metrics)
         if not endings.infos:
             return metrics
         return metrics | columns.of_infos(means(endings.infos), "", metrics, self.spec)
@@ -206,7 +217,7 @@ class Training:
         self.generation = saved["generation"]
         self.algorithm.load_state_dict(saved["algorithm"])
         self.rewards.load_state_dict(saved["rewards"])
-        self.replay.restore(saved["replay"], self.spec.device)
+        self.replay.restore(saved["replay"])
         self.streams.restore(saved["streams"])
         restarted = self.vector_env.restore(saved["envs"])
         for name, tensor in self.rollout.actor.episodes().items():

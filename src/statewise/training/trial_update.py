@@ -16,6 +16,7 @@ from statewise.networks.spaces import Layout
 from statewise.networks.stored import StoredPolicy
 from statewise.spec import Spec
 from statewise.training import columns
+from statewise.training.diagnostics import sees_only_the_state
 from statewise.training.environments import Environments
 from statewise.training.purity import no_python_state
 from statewise.training.trainer import make_callbacks, make_logger
@@ -55,6 +56,8 @@ def try_algorithm(spec: Spec, layout: Layout, source: StoredPolicy | None) -> di
         raise UserError(
             f"A trial update with loss={spec.loss.name} raised {describe(error)}.{hint}"
         ) from error
+    if spec.eval.labels and not sees_only_the_state(training.algorithm):
+        raise UserError("eval.labels cannot be measured with memory, or with action masks.")
     columns.check_names(diagnostics.columns(learned), spec)
     return _never_read(training) | training.setup.unused
 
@@ -110,19 +113,27 @@ class _WithoutSimulators(Environments):
 
     def vector(self, copies: int) -> VectorEnv:
         if self.tensor_env is None:
-            return _Noise(copies, self.layout.features)
+            return _Noise(copies, self.layout)
         return super().vector(copies)
 
 
 class _Noise(VectorEnv):
-    def __init__(self, copies: int, features: int) -> None:
-        self.copies, self.features = copies, features
+    def __init__(self, copies: int, layout: Layout) -> None:
+        self.copies, self.layout = copies, layout
 
     def start(self, rng: np.random.Generator) -> None:
         """It has no episodes."""
 
     def observe(self) -> Tensor:
-        return torch.rand(self.copies, self.features)
+        layout, parts = self.layout, []
+        for leaf in layout.row:
+            part = torch.rand(self.copies, leaf.features)
+            if leaf not in layout.observation:  # The mask.
+                part = torch.ones_like(part)
+            if layout.is_bytes:
+                part = part.round().byte() if leaf.is_bytes else part.view(torch.uint8)
+            parts.append(part)
+        return torch.cat(parts, -1)
 
     def step(self, action: Tensor, noise: Tensor) -> Transition:
         never = torch.zeros(self.copies)

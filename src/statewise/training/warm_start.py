@@ -15,10 +15,15 @@ def adopt(policy: Policy, source: StoredPolicy, spec: Spec, layout: Layout) -> N
     """Make `policy` act as `source` does, or else name the setting that stands in the way."""
     if not layout.fits(source.layout):
         raise UserError(f"init_from={spec.init_from} was trained on other spaces than this env's.")
-    _check_settings(policy, source, spec)
+    if policy.masked != source.policy.masked:
+        raise UserError(
+            f"init_from={spec.init_from} was trained {'without' if policy.masked else 'with'} "
+            "action masks, unlike this run. See policy.masks."
+        )
+    _check_settings(policy, source, spec, layout)
     state = source.policy.state_dict()
     state.pop("std_bounds", None)  # The bounds, and how sigma is learned, are this run's.
-    if not policy.counts:
+    if policy.reals:
         std = state.pop("std") if "std" in state else state.pop("log_std").exp()
         state |= {"log_std": std.log()} if policy.learns_log else {"std": std}
     policy.load_state_dict(policy.state_dict() | state)
@@ -30,16 +35,23 @@ def adopt(policy: Policy, source: StoredPolicy, spec: Spec, layout: Layout) -> N
         )
 
 
-def _check_settings(policy: Policy, source: StoredPolicy, spec: Spec) -> None:
+def _check_settings(policy: Policy, source: StoredPolicy, spec: Spec, layout: Layout) -> None:
     ours, theirs = flatten(spec.tree["policy"]), flatten(source.settings.model_dump())
     keys = ["_target_", *(key for key in ours | theirs if key.startswith("kwargs"))]
     if not spec.policy.target:
-        keys += [key for key in PERCEPTRON_KEYS if spec.policy.depth or key == "depth"]
-    if not policy.counts:
+        has_layers = spec.policy.depth or spec.network == "gru" or layout.has_images
+        keys += [key for key in PERCEPTRON_KEYS if has_layers or key == "depth"]
+        keys.append("convolutions")
+    if policy.reals:
         keys += CONTINUOUS_KEYS
-        if policy.to_env.is_identity != source.policy.to_env.is_identity:
+        if policy.bounds.is_identity != source.policy.bounds.is_identity:
             keys.append("scale_actions")
     needed = [f"policy.{key}={theirs.get(key)}" for key in keys if ours.get(key) != theirs.get(key)]
+    images = [[leaf.image for leaf in x.observation] for x in (layout, source.layout)]
+    if images[0] != images[1] or (spec.network == "gru") != (source.network_kind == "gru"):
+        needed.append(f"network={source.network_kind}")
+    if policy.critic_outputs != source.policy.critic_outputs:
+        needed.append(f"critic.shared={bool(source.policy.critic_outputs)}")
     if policy.normalizer.active.tolist() != source.policy.normalizer.active.tolist():
         needed.append(f"normalize.observations={source.policy.normalizer.on}")
     if needed:

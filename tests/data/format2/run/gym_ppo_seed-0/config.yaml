@@ -3,6 +3,7 @@ env:
   name: gym
   _target_: null
   id: CartPole-v1
+  vector: null
   file: null
   digest: null
   kwargs: {}
@@ -24,6 +25,7 @@ advantage:
   lambda: 0.95
   cap: false
 recipe: on_policy
+network: auto
 seed: 0
 total_steps: null
 generations: 2
@@ -42,12 +44,16 @@ replay:
   size: 0
   sample: 0
   prefill: false
+  transitions: false
+  warmup: 0
+  n_step: 1
 update:
   epochs: 4
   minibatches: 4
   recompute: false
   advantages: standardized
   target_kl: null
+  sequence_steps: 16
 policy:
   _target_: null
   kwargs: {}
@@ -57,7 +63,9 @@ policy:
   activation: tanh
   layer_norm: false
   init: orthogonal
+  convolutions: null
   squash: none
+  masks: true
   scale_actions: true
   sigma:
     init: 1.0
@@ -74,8 +82,10 @@ critic:
   activation: tanh
   layer_norm: false
   init: orthogonal
+  convolutions: null
   weight: 0.5
   gain_rate: 0.1
+  shared: false
 optimizer:
   _target_: null
   kwargs: {}

@@ -3,6 +3,7 @@ env:
   name: rocket_car
   _target_: statewise.envs.rocket_car.RocketCar
   id: null
+  vector: null
   file: null
   digest: null
   kwargs: {}
@@ -28,6 +29,7 @@ advantage:
   lambda: 1.0
   cap: true
 recipe: replay
+network: auto
 seed: 0
 total_steps: null
 generations: 2
@@ -46,12 +48,16 @@ replay:
   size: 2
   sample: 1
   prefill: true
+  transitions: false
+  warmup: 0
+  n_step: 1
 update:
   epochs: 1
   minibatches: null
   recompute: true
   advantages: raw
   target_kl: null
+  sequence_steps: 16
 policy:
   _target_: null
   kwargs: {}
@@ -61,7 +67,9 @@ policy:
   activation: relu
   layer_norm: false
   init: uniform
+  convolutions: null
   squash: sin
+  masks: true
   scale_actions: true
   sigma:
     init: 0.5
@@ -78,8 +86,10 @@ critic:
   activation: relu
   layer_norm: false
   init: uniform
+  convolutions: null
   weight: 1.0
   gain_rate: 0.1
+  shared: false
 optimizer:
   _target_: null
   kwargs: {}

@@ -1,0 +1,3 @@
+_target_: statewise.advantages.q_retrace
+lambda: 1.0
+from_q: true

@@ -1,0 +1,3 @@
+# @package _global_
+# Convolutions over any image, a GRU, and then a perceptron.
+network: gru
