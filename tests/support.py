@@ -47,6 +47,21 @@ def idea(name, *overrides):
     return ["env=gym", f"env.id=ideas:{name}-v0", "eval.episodes=2", *overrides]
 
 
+def task(name):
+    """Overrides for a Gymnasium environment in tasks.py."""
+    return ["env=gym", f"env.id=tasks:{name}-v0", "eval.episodes=2"]
+
+
+def exported(run):
+    """The run's policy in ONNX's runtime, as a function from named inputs to named outputs."""
+    import onnxruntime
+
+    main(["export", str(run.path)])
+    session = onnxruntime.InferenceSession(run.path / "policy.onnx")
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
+
+
 def training(*overrides):
     """A run in memory, with no files and no Trainer."""
     settings = spec(*overrides)

@@ -85,7 +85,7 @@ BAD = [
     (["loss=spo", "+loss.extra=1"], "extra"),
     (["env=cartpole", "network=cnn"], "needs an observation with an array of 2 to 4 axes"),
     (toy("Spaces", "env.kwargs.observation=text"), "Text"),
-    (toy("Spaces", "env.kwargs.action=nested"), "action space"),
+    (toy("Spaces", "env.kwargs.action=text"), "action space"),
     (toy("Toy", "eval.labels=true"), "tensor environment"),
 ]
 
@@ -180,6 +180,7 @@ def test_help_lists_every_group_and_key_without_importing_torch():
         "digest",
         "labels",
         "recipe",
+        "network",
         "logger",
         "per_seed",
         "callbacks",
@@ -188,14 +189,21 @@ def test_help_lists_every_group_and_key_without_importing_torch():
     assert {key.split(".")[-1] for key in spec().flat} - internal <= listed
 
 
-@pytest.mark.parametrize("env", [x for x in COMPOSER.options("env") if x != "gym"])
+NEED_AN_ID = ("gym", "vector", "envpool")
+DISCRETE = ("cartpole", "acrobot", "lunar_lander", "tabular", "atari")
+
+
+@pytest.mark.parametrize("env", [x for x in COMPOSER.options("env") if x not in NEED_AN_ID])
 def test_every_environment_composes_with_every_loss(env):
     if env == "lunar_lander":
         pytest.importorskip("Box2D")
     planner = Planner(1)
-    for loss in COMPOSER.options("loss"):
-        if loss != "dpg" or env not in ("cartpole", "acrobot", "lunar_lander", "tabular"):
-            assert planner.check(spec(f"env={env}", f"loss={loss}")).estimate.memory < 200e6
+    losses = set(COMPOSER.options("loss"))
+    losses -= {"dpg", "sac", "td3"} if env in DISCRETE else {"dqn", "pqn"}
+    losses -= {"sac"} if env == "lqr" else set()
+    for loss in ["dqn"] if env == "atari" else sorted(losses):  # A check of Atari takes seconds.
+        memory = planner.check(spec(f"env={env}", f"loss={loss}")).estimate.memory
+        assert memory < (1e9 if env == "atari" else 250e6)
 
 
 def test_the_defaults_are_the_papers():

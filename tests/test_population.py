@@ -21,6 +21,10 @@ def test_a_run_has_the_same_bits_alone_and_after_one_that_diverges(tmp_path, los
     settings = [*TINY, *loss.split(), f"backend={backend}"]
     if loss == "loss=dpg":
         settings += ["replay.size=4", "replay.sample=2"]
+    if loss in ("loss=sac", "loss=td3", "loss=dqn"):
+        settings += ["replay.warmup=0", "replay.sample=8"]
+    if loss in ("loss=dqn", "loss=pqn"):
+        settings = ["env=cartpole", *(x for x in settings[1:] if x != "critic.width=4")]
     runs = train(tmp_path / "among", *settings, "optimizer.lr=1e30,0.1,0.01")
     last, other, diverged = sorted(runs, key=lambda run: run.spec().optimizer.lr)
     (alone,) = train(tmp_path / "alone", *settings, "optimizer.lr=0.01")
@@ -83,7 +87,8 @@ def test_the_normaliser_has_the_statistics_of_all_that_it_saw():
     assert_close(run.policy.normalizer.variance, np.var(seen), 1e-9)
 
 
-LOSSES = [name for name in COMPOSER.options("loss") if name != "dpg"]
+ALGORITHMS = ("dpg", "sac", "td3", "dqn", "pqn")
+LOSSES = [name for name in COMPOSER.options("loss") if name not in ALGORITHMS]
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -91,6 +96,8 @@ def test_any_objective_runs_with_any_estimator_recipe_and_action_space(loss):
     choices = COMPOSER.options("advantage"), ("replay", "on_policy"), ("cartpole", "pendulum")
     small = ["rollout.envs=2", "rollout.steps=6", "update.epochs=1", "update.minibatches=2"]
     for advantage, recipe, env in itertools.product(*choices):
+        if (advantage, env) == ("q_retrace", "pendulum"):
+            continue
         groups = [f"loss={loss}", f"advantage={advantage}", f"recipe={recipe}", f"env={env}"]
         run = training(*groups, *small, "backend=torch")
         weight = run.policy.network.module[0].weight

@@ -88,7 +88,7 @@ def test_a_job_knows_which_keys_were_typed(tmp_path):
         "loss=impala schedule.margin=0",
         "policy._target_=nets.Mine policy.width=8",
         "critic._target_=nets.Mine critic.activation=gelu",
-        "policy.depth=0 policy.layer_norm=true",
+        "policy.depth=0 policy.activation=relu",
         "policy.kwargs.blocks=2",
         "optimizer.kwargs={momentum:0.9}",
         "env=cartpole replay.size=100",
@@ -138,6 +138,8 @@ def test_so_is_a_key_that_the_algorithm_or_the_spaces_leave_unused(here, capsys)
         statewise.train(["loss=dpg", "advantage=td"])
     with pytest.raises(UserError, match=r"sigma\.init has no effect: the actions are discrete"):
         statewise.train(["env=cartpole", "policy.sigma.init=0.5"])
+    with pytest.raises(UserError, match=r"layer_norm has no effect: policy\.depth=0"):
+        statewise.train(["policy.depth=0", "policy.layer_norm=true"])
     statewise.train(["loss=dpg,hinge", "advantage=td,gae", "--dry-run"])
     printed = capsys.readouterr().out
     assert "advantage applies to some runs only" in printed

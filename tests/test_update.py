@@ -86,7 +86,9 @@ def test_ppo_gradients_equal_stable_baselines3(env, twin, backend):
     fresh = run.rollout.trajectories()
     run.learner.minibatcher.prepare(fresh, None)
     steps = fresh.map(lambda field: field[0])
-    values, reached = (ours.critic(x)[:, 0].detach() for x in (steps.observation, steps.next_observation))
+    values, reached = (
+        ours.critic(x)[:, 0].detach() for x in (steps.observation, steps.next_observation)
+    )
     # Move the policy away from the one that acted, so that some ratios are clipped.
     rng = np.random.default_rng(0)
     for weight in ours.parameters():

@@ -15,7 +15,7 @@ from statewise.envs.traits import Traits
 from statewise.errors import UserError, describe
 from statewise.networks.actions import to_env
 from statewise.networks.spaces import Layout
-from statewise.spec import Env
+from statewise.spec import Spec
 
 COPIES, STEPS = 2, 20
 KINDS = {
@@ -25,8 +25,9 @@ KINDS = {
 }
 
 
-def examine_batched(settings: Env, masks: bool) -> Examined:
-    """Raises UserError if it cannot be trained on."""
+def examine_batched(spec: Spec) -> Examined:
+    """Raises UserError if the run's environment cannot be trained on."""
+    settings, masks = spec.env, spec.policy.masks
     batched = Batched(settings, COPIES, seed=0)
     with closing(batched.envs):
         envs: Any = batched.envs
@@ -39,7 +40,7 @@ def examine_batched(settings: Env, masks: bool) -> Examined:
     with closing(BatchedSimulators(settings, layout, COPIES)) as simulators:
         _first_steps(simulators)
     kinds = [_kind(wrapper) for wrapper in reversed(layers[: len(settings.wrappers)])]
-    return Examined(layout, Traits(masks=layout.masked), [], kinds)
+    return Examined(layout.seen_by(spec.network), Traits(masks=layout.masked), [], kinds)
 
 
 def _kind(wrapper: Any) -> str:

@@ -19,14 +19,17 @@ def _wrapped(angle: Tensor) -> Tensor:
 class CartPole(TensorEnv):
     """Without `velocities` it shows only the position and the angle, and so takes memory."""
 
+    observation_space = Box(-np.inf, np.inf, (4,))
     action_space = Discrete(2)
     max_steps = 500
     reset_noise = 4
+    gymnasium_id: str | None = "CartPole-v1"
+    velocities = True
 
     def __init__(self, velocities: bool = True) -> None:
-        self.velocities = velocities
-        self.observation_space = Box(-np.inf, np.inf, (4 if velocities else 2,))
-        self.gymnasium_id = "CartPole-v1" if velocities else None
+        if not velocities:
+            self.velocities, self.gymnasium_id = False, None
+            self.observation_space = Box(-np.inf, np.inf, (2,))
 
     def _seen(self, state: Tensor) -> Tensor:
         return state if self.velocities else state[..., ::2]

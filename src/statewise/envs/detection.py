@@ -25,7 +25,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from statewise.envs.build import layout_of
 from statewise.envs.masks import Masked, made_allowed
-from statewise.envs.observations import observation_writer
+from statewise.envs.observations import empty_rows, observation_writer
 from statewise.envs.simulator import LocalSimulator, as_number, spaces_of
 from statewise.envs.snapshot import (
     differences,
@@ -41,7 +41,7 @@ from statewise.envs.traits import SEED_BITS, Traits
 from statewise.errors import UserError, describe, system_fault
 from statewise.generators import GENERATORS
 from statewise.networks.spaces import Layout
-from statewise.spec import Env
+from statewise.spec import Env, Spec
 
 STEPS = 100  # In each play, unless the simulator is too slow for so many.
 SECONDS = 1.0
@@ -68,18 +68,20 @@ class Examined(NamedTuple):
 Provisional = Callable[[Examined, bool], None]
 
 
-def examine(settings: Env, provisional: Provisional, masks: bool) -> Examined:
-    """Raises UserError if it cannot be trained on. Without `masks`, action masks are ignored."""
-    first = LocalSimulator(settings, Traits(masks=masks), seed=0)
+def examine(spec: Spec, provisional: Provisional) -> Examined:
+    """Raises UserError if the run's environment cannot be trained on."""
+    first = LocalSimulator(spec.env, Traits(masks=spec.policy.masks), seed=0)
     try:
-        return _examine(settings, first, provisional)
+        layout = layout_of(first.env).seen_by(spec.network)
+        return _examine(spec.env, first, layout, provisional)
     finally:
         with suppress(Exception, SystemExit):  # Training warns of it.
             first.close()
 
 
-def _examine(settings: Env, first: LocalSimulator, provisional: Provisional) -> Examined:
-    layout = layout_of(first.env)
+def _examine(
+    settings: Env, first: LocalSimulator, layout: Layout, provisional: Provisional
+) -> Examined:
     refuse_normalizers(list(layers(first.env)))
     before = _positions(first.env)
     _first_steps(first, layout)
@@ -159,7 +161,7 @@ def _wrapper_kind(wrapper: Any) -> str:
 
 
 def _first_steps(simulator: LocalSimulator, layout: Layout) -> None:
-    name, row = type(simulator.env.unwrapped).__name__, np.zeros(layout.features, np.float32)
+    name, row = type(simulator.env.unwrapped).__name__, empty_rows(layout, 1)[0]
     write = observation_writer(layout)
     try:
         write(row, observation := simulator.reset(1))
@@ -251,7 +253,7 @@ class _Experiments:
         first.adopt(traits)
 
     def _steps(self, simulator: LocalSimulator, seed: int = 0) -> Iterator[np.ndarray]:
-        ended, write = True, observation_writer(self.layout)
+        ended, write = True, observation_writer(self.layout.as_floats())
         for step, action in enumerate(self.actions):
             row = np.zeros(self.layout.features + 3)
             if ended:

@@ -90,6 +90,10 @@ class Layout:
             _check_size("observation", others, MAX_FEATURES)
         return replace(self, observation=leaves)
 
+    def as_floats(self) -> "Layout":
+        """With no images, and so no bytes."""
+        return replace(self, observation=[replace(x, image=False) for x in self.observation])
+
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "Layout":
         actions = Actions([Leaf(**leaf) for leaf in data["action"]["leaves"]])

@@ -24,12 +24,7 @@ class Environments:
         self, spec: Spec, layout: Layout, traits: Traits, cores: int = 1, shaped: bool = False
     ) -> None:
         self.shaped = shaped
-        self.spec, self.layout, self.traits, self.cores = (
-            spec,
-            layout.seen_by(spec.network),
-            traits,
-            cores,
-        )
+        self.spec, self.layout, self.traits, self.cores = spec, layout, traits, cores
         self.tensor_env = None
         if spec.env.target:
             with OwnGenerators(spec.seed):

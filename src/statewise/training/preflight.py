@@ -35,20 +35,17 @@ class Findings:
 
 def check_env(spec: Spec, provisional: Provisional) -> tuple[TensorEnv | None, Examined]:
     """Once for each distinct `checked_env`. Only a tensor environment is kept for other checks."""
-    settings, masks = spec.env, spec.policy.masks
-    if settings.target:
-        env = make_tensor_env(settings)
-        layout = _check_tensor_env(env)
-        layout = replace(layout, masked=layout.masked and masks)
+    if spec.env.target:
+        env = make_tensor_env(spec.env)
+        layout = _check_tensor_env(env).seen_by(spec.network)
+        layout = replace(layout, masked=layout.masked and spec.policy.masks)
         return env, Examined(layout, Traits(), modules=[], wrapper_kinds=[])
-    if settings.vector:
-        return None, examine_batched(settings, masks)
-    return None, examine(settings, provisional, masks)
+    return None, examine_batched(spec) if spec.env.vector else examine(spec, provisional)
 
 
 def checked_env(spec: Spec) -> str:
     """The settings that `check_env` reads."""
-    return f"{spec.env.model_dump_json()} {spec.policy.masks}"
+    return f"{spec.env.model_dump_json()} {spec.policy.masks} {spec.network}"
 
 
 def check_shape(
@@ -59,7 +56,7 @@ def check_shape(
     `env` is None for a Gymnasium environment, which must not be made again here.
     """
     layout = examined.layout
-    estimate = estimate_resources(spec, env, layout.seen_by(spec.network), examined.traits)
+    estimate = estimate_resources(spec, env, layout, examined.traits)
     if estimate.memory > memory:  # Before anything of that size is made.
         raise LimitError(
             f"One run needs about {estimate.memory / 2**30:,.1f} GiB of memory, and the limit "
