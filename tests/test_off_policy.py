@@ -130,9 +130,9 @@ def test_td3s_gradients_equal_stable_baselines3s(backend, monkeypatch):
 
 @BACKENDS
 def test_dqns_gradients_equal_stable_baselines3s(backend):
-    settings = ["update.minibatches=1", "loss.double=false", f"backend={backend}", "seed=2"]
-    run = training("env=cartpole", "loss=dqn", *SMALL, *settings)
-    ours, model = run.algorithm, peer("DQN", "CartPole-v1")
+    settings = ["update.minibatches=1", "loss.double=false", f"backend={backend}", "gamma=0.9"]
+    run = training(*task("Count"), "loss=dqn", *SMALL, *settings)
+    ours, model = run.algorithm, peer("DQN", "Count-v0", gamma=0.9)
     shake(ours.target_policy)
     copy_layers(model.q_net, ours.policy)
     copy_layers(model.q_net_target, ours.target_policy)

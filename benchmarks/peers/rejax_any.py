@@ -1,4 +1,4 @@
-"""Rejax's PPO on CartPole, with its seeds in one compiled function. Takes and prints JSON."""
+"""One of Rejax's algorithms, with its seeds in one compiled function. Takes and prints JSON."""
 
 import json
 import sys
@@ -6,24 +6,14 @@ import time
 from pathlib import Path
 
 import jax
-from rejax import PPO
+import rejax
 
 settings = json.loads(sys.argv[1])
 jax.config.update("jax_compilation_cache_dir", str(Path(sys.prefix, "jax_cache")))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
-algorithm = PPO.create(
-    env="CartPole-v1",
-    agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (settings.get("width", 64),) * 2},
-    num_envs=settings["envs"],
-    num_steps=settings["steps"],
-    num_epochs=settings["epochs"],
-    num_minibatches=settings["minibatches"],
-    learning_rate=settings["lr"],
-    gamma=settings["gamma"],
-    gae_lambda=settings["lam"],
-    ent_coef=0.0,
-    max_grad_norm=0.5,
+algorithm = getattr(rejax, settings["algorithm"]).create(
+    **settings["options"],
     total_timesteps=settings["total"],
     eval_freq=settings["total"],
     skip_initial_evaluation=True,
@@ -35,7 +25,7 @@ keys = jax.random.split(jax.random.PRNGKey(settings.get("first", 0)), settings["
 
 def train(key: jax.Array) -> tuple:
     state, (_, returns) = algorithm.train(key)
-    return state.actor_ts.params, returns
+    return (state.actor_ts if hasattr(state, "actor_ts") else state.q_ts).params, returns
 
 
 every_seed = jax.vmap(train) if settings["batching"] == "vmap" else lambda x: jax.lax.map(train, x)
