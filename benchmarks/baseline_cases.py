@@ -17,19 +17,22 @@ def transitions(settings: dict[str, Any]) -> list[str]:
         *(f"rollout.envs={settings['envs']}", "rollout.steps=1", "replay.warmup=0"),
         *(f"replay.sample={settings['batch']}", f"update.minibatches={settings['updates']}"),
         *(f"policy.width={settings['width']}", f"total_steps={settings['total']}"),
-        *(f"seed=range({SEEDS})", "replay.n_step=1", "replay.size=131072", *STEADY),
+        *(f"seed=range({SEEDS})", "replay.n_step=1", f"replay.size={settings['size']}"),
+        *STEADY,
     ]
 
 
 def rejax_transitions(algorithm: str, settings: dict[str, Any], **options: Any) -> dict[str, Any]:
     options |= {"num_envs": settings["envs"], "num_epochs": settings["updates"], "fill_buffer": 0}
     options |= {"batch_size": settings["batch"], "agent_kwargs": {"activation": "relu"}}
+    options["buffer_size"] = settings["size"]  # Its time for each minibatch grows with this.
     given = {"algorithm": algorithm, "options": options, "total": settings["total"]}
     return rejax_setups(given, SEEDS)
 
 
 def sac(package: str, width: int, total: int) -> Case:
     settings = {"envs": 16, "updates": 16, "batch": 256, "width": width, "total": total}
+    settings["size"] = 1024
     ours = ["env=pendulum", "loss=sac", f"critic.width={width}", *transitions(settings)]
     if package == "rejax":
         options = {"env": "Pendulum-v1", "hidden_layer_sizes": [width, width], "polyak": 0.995}
@@ -38,8 +41,9 @@ def sac(package: str, width: int, total: int) -> Case:
     return Case(ours, {package: one_core(theirs)})
 
 
-def dqn(envs: int, updates: int, batch: int, total: int) -> Case:
+def dqn(envs: int, updates: int, batch: int, size: int, total: int) -> Case:
     settings = {"envs": envs, "updates": updates, "batch": batch, "width": 64, "total": total}
+    settings["size"] = size
     options = {"env": "CartPole-v1", "max_grad_norm": 10, "target_update_freq": 512, "polyak": 0}
     ours = ["env=cartpole", "loss=dqn", *transitions(settings)]
     return Case(ours, rejax_transitions("DQN", settings, **options))
@@ -86,8 +90,9 @@ CASES: dict[str, Callable[[], Case]] = {
     "sac-sbx": lambda: sac("sbx", 256, 320),
     "sac-rejax": lambda: sac("rejax", 256, 160),
     "sac-rejax-64": lambda: sac("rejax", 64, 960),
-    "dqn-128x32": lambda: dqn(128, 32, 64, 25_600),
-    "dqn-10x5": lambda: dqn(10, 5, 100, 8_000),
+    "dqn-128x32": lambda: dqn(128, 32, 64, 10_000, 12_800),
+    "dqn-10x5": lambda: dqn(10, 5, 100, 10_000, 3_000),
+    "dqn-small-replay": lambda: dqn(128, 32, 64, 1024, 12_800),
     "pqn-16x32": lambda: pqn(16, 32, 4, 8, 51_200),
     "pqn-64x64": lambda: pqn(64, 64, 2, 16, 163_840),
     "gru": lambda: network("popgym", MINATAR | {"envs": 4, "total": 10_240}),

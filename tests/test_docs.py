@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 TINY = [
     *("generations=1", "rollout.envs=2", "rollout.steps=4", "replay.prefill=false"),
     *("update.epochs=1", "update.minibatches=1", "eval.episodes=1", "eval.max_steps=5"),
-    "workers=0",
+    *("replay.warmup=0", "workers=0"),
 ]
 TINY_STUDY = ["study.trials=1", "study.tune_seeds=1", "study.confirm_seeds=1", "study.rungs=[]"]
 # Pages that start from runs which the reader already has.

@@ -151,3 +151,17 @@ def test_atari_learns_from_clipped_rewards_and_is_scored_without(tmp_path):
     assert (steps.observation.dtype, steps.observation.shape[-1]) == (torch.uint8, 4 * 84 * 84)
     assert steps.reward.max() == 1
     assert run.vector_env.take_endings(True).unshaped_returns == [50 * steps.reward.sum()]
+
+
+def test_large_images_go_in_parts_with_the_same_result(monkeypatch):
+    settings = [*task("Spot"), *SMALL, "loss=ppo", "optimizer.eps=1e-4"]
+    whole = training(*settings)
+    fit(whole, 2)
+    monkeypatch.setattr("statewise.networks.convolutions.FEATURES_AT_ONCE", 600)
+    for module in ("backends.eager", "training.learner"):
+        monkeypatch.setattr(f"statewise.{module}.MOST_PIXELS", 1000)
+    in_parts = training(*settings)
+    fit(in_parts, 2)
+    assert in_parts.learner.minibatcher.one_by_one
+    assert in_parts.notes == []
+    assert_close(weights(in_parts), weights(whole), 1e-4)

@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor
 
+OBSERVATIONS = ("observation", "next_observation")
+
 
 class Batch(SimpleNamespace):
     """Each field is [trajectory, time, ...]. A trajectory may span episodes.
@@ -21,6 +23,7 @@ class Batch(SimpleNamespace):
     truncated: Tensor  # 1 at a time limit, and at the end of the trajectory.
     timestep: Tensor  # Steps since the episode began, which may be in an earlier trajectory.
     # Before any reset. If each trajectory is one whole episode, only the last one is kept.
+    # With images, a minibatch has it only where `targets` is called for each minibatch.
     next_observation: Tensor
     # Only for transitions, which are trajectories of one step that may stand for several:
     discount: Tensor  # Of the next observation's value. It is 0 after a termination.

@@ -10,6 +10,9 @@ from statewise.errors import RunError
 
 Function = Callable[..., Mapping[str, Tensor] | None]
 
+# Beyond this, convolutions take nearly all of a stage's time, and proving a kernel takes gigabytes.
+MOST_PIXELS = 2**21
+
 
 class Stage(Closed):
     """Calls `function(*slices)` for each slice of the sequences, or once if there are none.
@@ -62,9 +65,16 @@ class Backend(Closed):
         self.cores = 1  # That its kernels may use.
         self.exposed = False  # Whether code that no stage sees may change the run between stages.
 
-    def stage(self, name: str, function: Function, *sequences: Tensor) -> Stage:
-        """`name` is for notes. `function` is a method, whose object leads to all that it uses."""
-        self.stages.append(self._make(name, function, sequences))
+    def stage(self, name: str, function: Function, *sequences: Tensor, pixels: int = 0) -> Stage:
+        """`name` is for notes. `function` is a method, whose object leads to all that it uses.
+
+        `pixels` counts the features of the images that it works on at once.
+        """
+        if pixels > MOST_PIXELS:
+            self.exposed = True
+            self.stages.append(Stage(function, sequences))
+        else:
+            self.stages.append(self._make(name, function, sequences))
         return self.stages[-1]
 
     def _make(self, name: str, function: Function, sequences: Sequence[Tensor]) -> Stage:

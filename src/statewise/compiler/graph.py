@@ -191,11 +191,17 @@ class Graph:
         operand = value.to(view.memory.dtype).expand(view.shape)
         return self.effect(Node("write", view.shape, operand.dtype, (operand,), view), view.memory)
 
-    def flat(self, value: Value, strides: Shape) -> Value:
-        """The elements in the order that they have in memory, given these strides."""
+    def stored(self, value: Value, strides: Shape) -> Value:
+        """A copy that lies in memory with these strides."""
         stored = self.add("copy", value.shape, value.dtype, [value], strides)
         stored.node.strides, stored.node.kept = strides, True
-        return self.add("flat", (math.prod(value.shape),), value.dtype, [stored])
+        return stored
+
+    def flat(self, value: Value, strides: Shape) -> Value:
+        """The elements in the order that they have in memory, given these strides."""
+        return self.add(
+            "flat", (math.prod(value.shape),), value.dtype, [self.stored(value, strides)]
+        )
 
     def effect(self, node: Node, *overwritten: Memory) -> Node:
         node.overwrites = overwritten

@@ -3,7 +3,8 @@
 import ctypes
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -80,7 +81,7 @@ class Binding:
             if isinstance(step, Node) and step.op == "host":
                 self.calls[number] = lambda _, call=inventory.hosts[step.detail].function: call()  # type: ignore[misc]
             elif isinstance(step, Node):
-                self.calls[number] = partial(self._call_torch, step.detail)
+                self.calls[number] = self._torch_call(step)
 
     def __call__(self) -> None:
         if not self.helpers:
@@ -119,16 +120,26 @@ class Binding:
             offset += round_ * view.memory.size
         return array.as_strided(view.shape, view.strides, offset)
 
-    def _call_torch(self, call: TorchCall, round_: int) -> None:
-        tensor = partial(self.tensor, round_=round_)
-        arguments, options = tree_map_only(
-            View, tensor, (call.arguments, call.options), is_leaf=lambda x: isinstance(x, View)
-        )
-        result = call.operator(*arguments, **options)
-        results = result if isinstance(result, tuple | list) else [result]
-        for view, computed in zip(call.results, results, strict=True):
-            if view:
-                tensor(view).copy_(computed)
+    def _torch_call(self, node: Node) -> Callable[[int], None]:
+        """Its tensors are made once, unless they move on with each round."""
+        call: TorchCall = node.detail
+        is_stepped = any(memory.kind in STEPPED for memory in node.overwrites)
+
+        @lru_cache(maxsize=1)
+        def tensors(round_: int) -> Any:
+            views = call.arguments, call.options, call.results
+            tensor = partial(self.tensor, round_=round_)
+            return tree_map_only(View, tensor, views, is_leaf=lambda x: isinstance(x, View))
+
+        def run(round_: int) -> None:
+            arguments, options, places = tensors(round_ if is_stepped else 0)
+            result = call.operator(*arguments, **options)
+            results = result if isinstance(result, tuple | list) else [result]
+            for place, computed in zip(places, results, strict=True):
+                if place is not None:
+                    place.copy_(computed)
+
+        return run
 
 
 def _written(step: Step | Node) -> Sequence[Memory]:

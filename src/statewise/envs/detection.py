@@ -9,6 +9,7 @@ import random
 import re
 import time
 import warnings
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from copy import deepcopy
@@ -22,6 +23,7 @@ import numpy as np
 import torch
 from gymnasium import wrappers
 from gymnasium.utils.env_checker import data_equivalence
+from torch.utils._pytree import tree_map
 
 from statewise.envs.build import layout_of
 from statewise.envs.masks import Masked, made_allowed
@@ -371,9 +373,16 @@ class _Tap:
 
     def _record(self, action: Any) -> Any:
         step = self._step(action)
-        self.observations.append(deepcopy(step[0]))
+        self.observations.append(tree_map(_kept, step[0]))
         self.rewards.append(as_number(step[1]))
         return step
+
+
+def _kept(part: Any) -> Any:
+    """A copy of a part of an observation or, for an image, a checksum."""
+    if isinstance(part, np.ndarray) and part.ndim > 1 and not part.dtype.hasobject:
+        return zlib.crc32(part.tobytes())
+    return deepcopy(part)
 
 
 def _repeats(two_plays: list[Any]) -> bool:

@@ -13,6 +13,8 @@ from statewise.networks.leaves import Leaf
 from statewise.networks.perceptron import initialised
 from statewise.spec import Network
 
+FEATURES_AT_ONCE = 2**20  # A larger batch goes in parts, which stay in the processor's cache.
+
 # Layers of (filters, kernel, stride), by the shortest side that they suit.
 DEFAULTS = {
     36: [[32, 8, 4], [64, 4, 2], [64, 3, 1]],  # Mnih et al.'s, for Atari.
@@ -86,6 +88,12 @@ class Convolutions(nn.Module):
             self.size = layer.outputs
 
     def forward(self, features: Tensor) -> Tensor:
+        if torch.compiler.is_exporting() or features.numel() <= FEATURES_AT_ONCE:
+            return self._convolve(features)
+        parts = features.split(max(FEATURES_AT_ONCE // features.shape[-1], 1))
+        return torch.cat([self._convolve(part) for part in parts])
+
+    def _convolve(self, features: Tensor) -> Tensor:
         image = features.reshape(-1, *self.shape).movedim(self.side_axes, (1, 2))
         image = image.reshape(-1, *self.sides, self.channels).contiguous()
         for layer, norm in zip(self.layers, self.norms, strict=True):

@@ -19,7 +19,6 @@ from statewise.networks.recurrent import Gru
 from statewise.plugins import locate_subclass
 
 POLICY_GAIN, CRITIC_GAIN = 0.01, 1.0  # Of a last layer's orthogonal weights.
-FEATURES_AT_ONCE = 2**22  # Without gradients, more than this go in parts, to bound the memory.
 
 
 class Network(nn.Module):
@@ -44,7 +43,6 @@ class Network(nn.Module):
         self.section, self.outputs = section, len(gains)
         self.features = sum(leaf.features for leaf in leaves)
         self.leaves = list(leaves) if settings.target else None
-        self.has_images = any(leaf.image for leaf in leaves)
         if settings.target:
             self._build_users(settings, leaves, rng)
             return
@@ -78,13 +76,7 @@ class Network(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         if self.state_size:
             raise UserError(f"The {self.section} has memory, and this algorithm carries none.")
-        batch = self._flat(features)
-        if self.has_images and not (torch.is_grad_enabled() or torch.compiler.is_exporting()):
-            parts = batch.split(max(FEATURES_AT_ONCE // self.features, 1))
-            outputs = torch.cat([self._outputs(part) for part in parts])
-        else:
-            outputs = self._outputs(batch)
-        return outputs.reshape(*features.shape[:-1], self.outputs)
+        return self._outputs(self._flat(features)).reshape(*features.shape[:-1], self.outputs)
 
     def step(self, features: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """The outputs, and the state [..., state_size] after this observation, if there is one."""

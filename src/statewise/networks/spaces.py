@@ -119,8 +119,13 @@ class Layout:
         return sum(leaf.features for leaf in self.row)
 
     @property
+    def pixels(self) -> int:
+        """The features of its images."""
+        return sum(leaf.size for leaf in self.observation if leaf.image)
+
+    @property
     def has_images(self) -> bool:
-        return any(leaf.image for leaf in self.observation)
+        return self.pixels > 0
 
     @property
     def is_bytes(self) -> bool:

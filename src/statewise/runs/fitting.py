@@ -8,6 +8,7 @@ import statewise.lean_lightning  # noqa: F401  Before anything else imports Ligh
 from statewise.errors import system_fault
 from statewise.generators import OwnGenerators
 from statewise.networks.stored import StoredPolicy
+from statewise.processes.heap import keep_large_arrays_off_the_heap
 from statewise.runs.checkpoint import load_checkpoint
 from statewise.runs.folder import RunFolder, single_run
 from statewise.runs.recorder import Recorder, StoppedError
@@ -32,6 +33,8 @@ def train_run(
     """From its checkpoint, if it has one, up to generation `until`, on at most `cores`."""
     spec = run.spec()
     saved, notes = load_checkpoint(run.path, spec)
+    if findings.layout.has_images:
+        keep_large_arrays_off_the_heap()
     shaped = run.first_format() == 1
     envs = Environments(spec, findings.layout, findings.traits, cores, shaped)
     with OwnGenerators(spec.seed), closing(envs):

@@ -1,13 +1,17 @@
 """Makes a generation's batch, and takes the algorithm through it in shuffled minibatches."""
 
+import inspect
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from statewise.algorithms import Algorithm, Batch
 from statewise.algorithms.rewards import Rewards
-from statewise.backends.eager import Backend
+from statewise.backends.eager import MOST_PIXELS, Backend
+from statewise.bundled_rules import ALGORITHMS, BUNDLED_ESTIMATORS
 from statewise.networks.spaces import Layout
+from statewise.plugins import locate
 from statewise.spec import Spec
 from statewise.streams import Streams
 from statewise.training.replay import TrajectoryReplay
@@ -71,7 +75,12 @@ class Minibatcher:
 
         self.fresh = Batch()
         self.replayed: Batch | None = None
-        self._prepare = backend.stage("making the batch", self._make_batch)
+        pixels = self.length * layout.pixels  # In each unit.
+        # As floats, all of a batch's large images would take hundreds of megabytes.
+        self.one_by_one = self.units * pixels > MOST_PIXELS and _has_separate_targets(spec)
+        self._prepare = backend.stage(
+            "making the batch", self._make_batch, pixels=self.units * pixels
+        )
         self.batch = self._prepare.outputs
 
         self._in_order = np.broadcast_to(np.arange(self.units), (self.epochs, self.units))
@@ -81,7 +90,9 @@ class Minibatcher:
         if larger:
             shapes = [(larger, size + 1), (self.minibatches - larger, size)]
         picks = [torch.zeros(x, dtype=torch.int64, device=spec.device) for x in shapes]
-        self._updates = [backend.stage("the update", self._update, own) for own in picks]
+        self._updates = [
+            backend.stage("the update", self._update, own, pixels=size * pixels) for own in picks
+        ]
 
     def prepare(self, fresh: Batch, replayed: Batch | None) -> None:
         """Make the batch: the fresh trajectories, and then the replayed ones."""
@@ -104,11 +115,21 @@ class Minibatcher:
             # It moves only now, so that acting and learning have seen the same inputs.
             update_normalizer(self.algorithm, self.fresh)
         if not self.recompute:
-            batch = batch.replace(**self.algorithm.targets(self._with_features(batch)))
-        if not self.by_trajectory:  # Each sequence becomes a trajectory of its own.
+            batch = batch.replace(**self._targets(batch))
+        if not self.by_trajectory:
             batch = batch.replace(next_observation=batch.after_each_step(lambda seen: seen))
+        if self.has_images and not self.recompute:
+            del batch.next_observation
+        if not self.by_trajectory:  # Each sequence becomes a trajectory of its own.
             batch = batch.map(lambda field: field.reshape(-1, self.length, *field.shape[2:]))
         return vars(batch)
+
+    def _targets(self, batch: Batch) -> dict[str, Tensor]:
+        if not self.one_by_one:
+            return self.algorithm.targets(self._with_features(batch))
+        trajectories = batch.split(len(batch.reward))
+        parts = [self.algorithm.targets(self._with_features(x)) for x in trajectories]
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def _with_features(self, batch: Batch) -> Batch:
         return normalized(batch, self.algorithm) if self.has_images else batch
@@ -142,3 +163,11 @@ class Minibatcher:
             if self.recompute:
                 minibatch = minibatch.replace(**self.algorithm.targets(minibatch))
         return update_on(minibatch, self.algorithm)
+
+
+def _has_separate_targets(spec: Spec) -> bool:
+    """Whether a trajectory's targets are known not to depend on the other trajectories."""
+    is_algorithm = inspect.isclass(locate(spec.loss.target, "loss._target_"))
+    if is_algorithm and spec.loss.target not in ALGORITHMS:
+        return False
+    return spec.advantage.target.startswith(BUNDLED_ESTIMATORS)

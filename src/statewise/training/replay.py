@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from statewise.algorithms import Batch
+from statewise.algorithms.batch import OBSERVATIONS
 from statewise.networks.spaces import Layout
 from statewise.spec import Spec
 from statewise.training.frames import Frames
-
-OBSERVATIONS = ("observation", "next_observation")
 
 
 class Ring:

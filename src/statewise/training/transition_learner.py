@@ -32,6 +32,7 @@ class TransitionLearner:
                 f"update.minibatches, here {spec.minibatches}, should be a multiple of that."
             )
         self.samples = together * spec.replay.sample
+        self.pixels = self.samples * layout.pixels
         most = max(BYTES_AT_ONCE // (4 * layout.row_features * self.samples), 1)
         self.rounds = next(x for x in range(min(most, self.updates), 0, -1) if not self.updates % x)
         self._update = _Update(algorithm, rewards)
@@ -48,7 +49,9 @@ class TransitionLearner:
             drawn = self._draw(streams.replay, self.rounds)
             if self._stage is None:
                 sequences = [torch.empty_like(x, device=self.replay.device) for x in drawn]
-                self._stage = self.backend.stage("the update", self._update.on, *sequences)
+                self._stage = self.backend.stage(
+                    "the update", self._update.on, *sequences, pixels=self.pixels
+                )
             for sequence, field in zip(self._stage.sequences, drawn, strict=True):
                 sequence.copy_(field)
             self._stage()

@@ -4,15 +4,14 @@ import torch
 from torch import Tensor
 
 from statewise.algorithms import Algorithm, Batch
+from statewise.algorithms.batch import OBSERVATIONS
 from statewise.errors import UserError
 
 
 def normalized(batch: Batch, algorithm: Algorithm) -> Batch:
     normalizer = algorithm.policy.normalizer
-    return batch.replace(
-        observation=normalizer(batch.observation),
-        next_observation=normalizer(batch.next_observation),
-    )
+    names = [name for name in OBSERVATIONS if hasattr(batch, name)]
+    return batch.replace(**{name: normalizer(getattr(batch, name)) for name in names})
 
 
 def update_normalizer(algorithm: Algorithm, fresh: Batch) -> None:
