@@ -28,7 +28,7 @@ CASES = {
     "minatar": (" ".join([*like_sb3("minatar", INVADERS), "eval.episodes=64 eval.every=999"]), 3),
     "minigrid": (f"env=gym {MINIGRID} loss=ppo eval.every=999", 6),
     "popgym": (f"env=gym env.id=popgym-RepeatPreviousEasy-v0 {MEMORY}", 6),
-    "no-velocities": (f"env=cartpole env.kwargs.velocities=false tuned=false {MEMORY}", 8),
+    "no-velocities": (f"env=cartpole_positions {MEMORY}", 8),
 }
 
 

@@ -190,7 +190,7 @@ def test_help_lists_every_group_and_key_without_importing_torch():
 
 
 NEED_AN_ID = ("gym", "vector", "envpool")
-DISCRETE = ("cartpole", "acrobot", "lunar_lander", "tabular", "atari")
+DISCRETE = ("cartpole", "cartpole_positions", "acrobot", "lunar_lander", "tabular", "atari")
 
 
 @pytest.mark.parametrize("env", [x for x in COMPOSER.options("env") if x not in NEED_AN_ID])

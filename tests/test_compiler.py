@@ -84,6 +84,30 @@ def test_perceptrons_and_their_gradients_at_any_size(
         assert_close(found[name][1], expected.detach(), 5e-5)
 
 
+@settings(max_examples=8, derandomize=True, deadline=None, database=None)
+@given(
+    image=st.tuples(st.integers(1, 5), st.integers(3, 9), st.integers(3, 9), st.integers(1, 9)),
+    kernel_size=st.tuples(st.integers(1, 3), st.integers(1, 3)),
+    stride=st.tuples(st.integers(1, 3), st.integers(1, 2)),
+    filters=st.integers(1, 20),
+    bias=st.booleans(),
+)
+def test_small_convolutions_and_their_gradients(image, kernel_size, stride, filters, bias):
+    torch.manual_seed(0)
+    layer = nn.Conv2d(image[-1], filters, kernel_size, stride, bias=bias)
+
+    def function(x):
+        y = layer(x.permute(0, 3, 1, 2))
+        gradients = torch.autograd.grad(y.sin().mean(), list(layer.parameters()))
+        return {"y": y, **{str(i): gradient for i, gradient in enumerate(gradients)}}
+
+    backend, x = CompiledBackend(), torch.randn(3, *image)
+    (stage := backend.stage("it", function, x))()
+    assert not stage.runs_python
+    for name, expected in function(x[1]).items():
+        assert_close(stage.outputs[name][1], expected.detach(), 1e-5)
+
+
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"])
 def test_elementary_functions_are_exact_to_rounding(name):
     rng, function = np.random.default_rng(0), getattr(torch, name)
