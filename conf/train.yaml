@@ -47,7 +47,8 @@ critic:
   _target_: null
   kwargs: {}
 replay: {transitions: false, warmup: 0, n_step: 1}
-update: {sequence_steps: 16}
+rollout: {group_size: null}
+update: {sequence_steps: 16, average: steps, reference_kl: null}
 optimizer: {weight_decay: 0.0, _target_: null, kwargs: {}}
 normalize: {epsilon: 0.0}
 schedule: {lr: 1.0, margin: 1.0}

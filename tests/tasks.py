@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode
 from torch import nn
 
 from statewise.envs.tensor import TensorEnv
+from statewise.envs.token_tasks import TokenTask
 
 
 class Spot(gymnasium.Env):
@@ -230,6 +231,27 @@ class Count(gymnasium.Env):
         self.clock += 1
         seen, info = np.full(1, self.clock, np.float32), {"clock": self.clock}
         return seen, float(self.clock), self.clock == self.length < 5, self.clock == 4, info
+
+
+class First(TokenTask):
+    """Pays for an answer that begins as the prompt does."""
+
+    def __init__(self, symbols, length, prize=1):
+        super().__init__(symbols, length)
+        self.prize = prize
+
+    def prompt(self, rng):
+        return rng.integers(self.symbols, size=3)
+
+    def reward(self, prompt, answer):
+        return self.prize * (answer[:1] == prompt[:1])
+
+
+def counting(log_pi, log_mu, advantage, episode, margin):
+    """An objective that reports how many samples it is given."""
+    lengths = episode.sum(torch.ones_like(advantage))
+    counts = {"samples": len(advantage), "episodes": (1 / lengths).sum()}
+    return -(advantage - advantage.mean()) * log_pi, counts
 
 
 def mislabelled(num_envs, says=None):

@@ -200,6 +200,7 @@ def test_every_environment_composes_with_every_loss(env):
     planner = Planner(1)
     losses = set(COMPOSER.options("loss"))
     losses -= {"dpg", "sac", "td3"} if env in DISCRETE else {"dqn", "pqn"}
+    losses -= {"dpg", "sac", "td3", "dqn", "pqn"} if env == "tokens" else set()
     losses -= {"sac"} if env == "lqr" else set()
     for loss in ["dqn"] if env == "atari" else sorted(losses):  # A check of Atari takes seconds.
         memory = planner.check(spec(f"env={env}", f"loss={loss}")).estimate.memory

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from support import CAR, COMPOSER, assert_close, fit, outcome, toy, train, training, weights
+from support import CAR, COMPOSER, assert_close, fit, outcome, spec, toy, train, training, weights
 
 PPO = ["env=pendulum", "loss=ppo", "rollout.envs=3", "rollout.steps=16", "update.epochs=2"]
 TINY = ["env=pendulum", "policy.width=4", "critic.width=4", "rollout.envs=2", "rollout.steps=8"]
@@ -23,6 +23,10 @@ def test_a_run_has_the_same_bits_alone_and_after_one_that_diverges(tmp_path, los
         settings += ["replay.size=4", "replay.sample=2"]
     if loss in ("loss=sac", "loss=td3", "loss=dqn"):
         settings += ["replay.warmup=0", "replay.sample=8"]
+    if spec(*loss.split()).recipe == "groups":
+        settings = [x for x in settings if not x.startswith(("critic.", "rollout.steps"))]
+        settings += ["rollout.group_size=2", "env=lqr"]
+        settings.remove("env=pendulum")
     if loss in ("loss=dqn", "loss=pqn"):
         settings = ["env=cartpole", *(x for x in settings[1:] if x != "critic.width=4")]
     runs = train(tmp_path / "among", *settings, "optimizer.lr=1e30,0.1,0.01")
@@ -88,12 +92,14 @@ def test_the_normaliser_has_the_statistics_of_all_that_it_saw():
 
 
 ALGORITHMS = ("dpg", "sac", "td3", "dqn", "pqn")
-LOSSES = [name for name in COMPOSER.options("loss") if name not in ALGORITHMS]
+PRESETS = ("dr_grpo", "dapo")  # Of grpo's function.
+LOSSES = [name for name in COMPOSER.options("loss") if name not in ALGORITHMS + PRESETS]
+ESTIMATORS = [name for name in COMPOSER.options("advantage") if name != "group"]
 
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_any_objective_runs_with_any_estimator_recipe_and_action_space(loss):
-    choices = COMPOSER.options("advantage"), ("replay", "on_policy"), ("cartpole", "pendulum")
+    choices = ESTIMATORS, ("replay", "on_policy"), ("cartpole", "pendulum")
     small = ["rollout.envs=2", "rollout.steps=6", "update.epochs=1", "update.minibatches=2"]
     for advantage, recipe, env in itertools.product(*choices):
         if (advantage, env) == ("q_retrace", "pendulum"):
@@ -107,9 +113,7 @@ def test_any_objective_runs_with_any_estimator_recipe_and_action_space(loss):
         assert (weight != before).any(), groups
 
 
-@pytest.mark.parametrize(
-    ("loss", "advantage"), list(zip(LOSSES, itertools.cycle(COMPOSER.options("advantage"))))
-)
+@pytest.mark.parametrize(("loss", "advantage"), list(zip(LOSSES, itertools.cycle(ESTIMATORS))))
 def test_every_objective_and_estimator_compiles_to_the_same_update(loss, advantage):
     groups = ["env=cartpole", "recipe=replay", f"loss={loss}", f"advantage={advantage}"]
     small = ["rollout.envs=2", "rollout.steps=24", "replay.sample=1", "optimizer.eps=1e-4"]

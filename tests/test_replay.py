@@ -50,6 +50,7 @@ SHORT = ["generations=12", "rollout.envs=2", "rollout.steps=7", "checkpoint.seco
 SHORT += ["eval.every=6", "eval.max_steps=20", "policy.width=4"]
 CONTINUOUS = ["env=pendulum", "critic.width=4", "replay.sample=8", "replay.warmup=30"]
 CONTINUOUS += ["normalize.observations=true", "normalize.rewards=true", "eval.episodes=2"]
+PAIRS = ["rollout.group_size=2", "update.minibatches=1"]
 RESUMED = {
     "sac": [*CONTINUOUS, "loss=sac", "replay.size=45"],
     "td3": [*CONTINUOUS, "loss=td3", "replay.n_step=2"],
@@ -57,6 +58,8 @@ RESUMED = {
     "hinge on frames": [*task("Spot"), "recipe=replay", "replay.size=5", "replay.sample=2"],
     "pqn with masks": [*task("Doors"), "loss=pqn"],
     "gru": ["env=cartpole", "network=gru", "critic.width=4", "update.epochs=1", "eval.episodes=2"],
+    "tokens": ["env=tokens", "loss=gspo", "env.kwargs.length=3", "eval.episodes=4", *PAIRS],
+    "groups": [*task("Count"), "loss=grpo", "update.reference_kl=0.1", *PAIRS],
     "nested actions": [*task("Cockpit"), "env.kwargs.icy=true"],
 }
 

@@ -99,6 +99,24 @@ def n_step(steps: Steps, gamma: Number, n: int) -> Estimate:
     return Estimate(advantage, steps.value + advantage)
 
 
+def group(steps: Steps, gamma: Number, group_size: int, scale: str = "deviation") -> Estimate:
+    """Each step's advantage is M, its episode's return less the mean of its group's.
+
+    Each trajectory is one episode, and the episodes of a group lie side by side. `deviation`
+    divides M by theirs, and `leave_one_out` takes the mean of the other episodes alone.
+    """
+    returns = reverse_scan(steps.reward, steps.discount(gamma))[:, 0].view(-1, group_size)
+    lead = returns - returns.mean(-1, keepdim=True)
+    # Rounding must not give a sign to an episode that is as good as the mean.
+    lead = torch.where(lead.abs() > 1e-6 * returns.abs().amax(-1, keepdim=True), lead, 0)
+    if scale == "deviation":
+        lead = lead / (returns.std(-1, keepdim=True) + 1e-4)
+    elif scale == "leave_one_out":
+        lead = lead * group_size / (group_size - 1)
+    advantage = lead.reshape(-1, 1).expand_as(steps.reward)
+    return Estimate(advantage, torch.zeros_like(advantage))
+
+
 ESTIMATORS: dict[str, Callable[..., Estimate]] = {
     estimator.__name__: estimator for estimator in (retrace, vtrace, gae, td, n_step)
 }

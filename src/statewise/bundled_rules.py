@@ -1,6 +1,6 @@
-"""The rules for the settings of the bundled estimators and algorithms."""
+"""The rules for the settings of the bundled estimators, algorithms and sequence objectives."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -20,34 +20,35 @@ class _Estimator(Section):
     c_bar: Positive = 1.0
     n: Annotated[Count, Field(le=1000)] = 1
     from_q: bool = True
+    scale: Literal["deviation", "none", "leave_one_out"] = "deviation"
 
 
-class _Algorithm(Section):
+class _Loss(Section):
     name: str
     target: str = Field(alias="_target_")
     digest: str | None = None
 
 
-class _Dpg(_Algorithm):
+class _Dpg(_Loss):
     polyak: PositiveShare
     policy_lr_scale: Positive
 
 
-class _Sac(_Algorithm):
+class _Sac(_Loss):
     polyak: PositiveShare
     temperature: Positive
     learn_temperature: bool
     target_entropy: Real
 
 
-class _Td3(_Algorithm):
+class _Td3(_Loss):
     polyak: PositiveShare
     policy_delay: Annotated[Count, Field(le=16)]
     target_noise: NonNegative
     target_noise_clip: NonNegative
 
 
-class _QLearning(_Algorithm):
+class _QLearning(_Loss):
     first_epsilon: Share
     last_epsilon: Share
     exploration: PositiveShare
@@ -63,6 +64,25 @@ class _Pqn(_QLearning):
     lam: Share = Field(alias="lambda")
 
 
+class _Clip(_Loss):
+    low: Positive
+    high: Positive
+
+
+class _Cispo(_Loss):
+    cap: Positive
+
+
+class _Sapo(_Loss):
+    tau_positive: Positive
+    tau_negative: Positive
+
+
+OBJECTIVES: dict[str, type[Section]] = {
+    **{f"statewise.objectives.{name}": _Clip for name in ("clip", "gspo", "rloo")},
+    "statewise.objectives.cispo": _Cispo,
+    "statewise.objectives.sapo": _Sapo,
+}
 ALGORITHMS: dict[str, type[Section]] = {
     "statewise.algorithms.dpg.Dpg": _Dpg,
     "statewise.algorithms.sac.Sac": _Sac,
@@ -75,7 +95,9 @@ ALGORITHMS: dict[str, type[Section]] = {
 def checked_if_bundled(section: str, data: Any) -> Any:
     """The settings of a loss or an estimator, each in its right type."""
     target = str(data.get("_target_")) if isinstance(data, dict) else ""
-    rules = _Estimator if target.startswith(BUNDLED_ESTIMATORS) else ALGORITHMS.get(target)
+    rules = (OBJECTIVES | ALGORITHMS).get(target)
+    if target.startswith(BUNDLED_ESTIMATORS):
+        rules = _Estimator
     if rules is None:
         return data
     checked = rules.parse(data, f"{section}.").model_dump()

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from statewise import advantages, objectives
 from statewise.advantages import Estimate, Steps
 from statewise.errors import UserError
+from statewise.generators import OwnGenerators
 from statewise.plugins import locate
+from statewise.rows import Episodes
 from statewise.spec import Advantage, Component, Loss
 
 TENSORS = ("log_pi", "log_mu", "advantage")
@@ -101,18 +103,28 @@ class Objective(_Component):
             self.register_buffer(f"state_{name}", self.progress.new_tensor(first))
 
     def forward(
-        self, log_pi: Tensor, log_mu: Tensor, advantage: Tensor, **offered: Callable[[], Any]
+        self,
+        log_pi: Tensor,
+        log_mu: Tensor,
+        advantage: Tensor,
+        only: Tensor | None = None,
+        **offered: Callable[[], Any],
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The losses, shaped like `log_pi`, and the metrics. The function sees [samples].
 
-        `offered` computes `kl`, `entropy` and `episode`, if the function asks for them.
+        `offered` computes `kl`, `entropy` and `episode`, if the function asks for them. With `only`
+        it sees just the samples where that is true, and the others' losses are 0.
         """
+
+        def flat(values: Tensor) -> Tensor:
+            return values.flatten() if only is None else values[only]
+
         kept = {name: self.get_buffer(f"state_{name}") for name in self.state_names}
         state = State(kept)
         offered |= {"progress": self.progress.clone, "state": lambda: state}
         extras = {name: offered[name]() for name in self.asks_for}
-        extras |= {name: extras[name].flatten() for name in ("kl", "entropy") if name in extras}
-        samples = [x.flatten().clone() for x in (log_pi, log_mu, advantage)]
+        extras |= {name: flat(extras[name]) for name in ("kl", "entropy") if name in extras}
+        samples = [flat(x).clone() for x in (log_pi, log_mu, advantage)]
         # Autograd keeps copies, so that the state may change after the loss has used it.
         copying = torch.autograd.graph.saved_tensors_hooks(_copy, lambda saved: saved)
         with copying if state else nullcontext():
@@ -126,7 +138,33 @@ class Objective(_Component):
             raise UserError("The loss has no gradient: it ignores log_pi, or the policy is frozen.")
         if not isinstance(metrics, Mapping):
             raise UserError("The objective should return its losses, or (losses, {name: tensor}).")
+        if only is not None:
+            losses = torch.zeros_like(log_pi).masked_scatter(only, losses)
+            return losses, {name: torch.as_tensor(x).float().mean() for name, x in metrics.items()}
         return losses.view_as(log_pi), dict(metrics)
+
+    def treats_samples_apart(self) -> bool:
+        """Whether an episode's losses and metrics stay the same when other samples join it."""
+        if self.state_names:
+            return False
+
+        def on(count: int) -> list[Tensor]:
+            with OwnGenerators(0):
+                numbers = torch.randn(5, 64).to(self.progress.device)[:, :count]
+                log_pi, change, advantage, kl, entropy = numbers.clone().requires_grad_()
+                ends = (torch.arange(count, device=numbers.device) % 8 == 7).float()
+                offered = {"kl": kl.abs, "entropy": entropy.abs, "episode": lambda: Episodes(ends)}
+                log_pi = -log_pi.abs()
+                log_mu = (log_pi - 0.2 * change).detach()
+                losses, metrics = self(log_pi, log_mu, advantage.detach(), **offered)
+            (slopes,) = torch.autograd.grad(losses.sum(), log_pi, materialize_grads=True)
+            found = [
+                torch.as_tensor(x).detach().float() for x in (losses, slopes, *metrics.values())
+            ]
+            return [x[:24] if x.shape == (count,) else x for x in found]
+
+        pairs = zip(on(24), on(64), strict=True)
+        return all(x.shape == y.shape and x.allclose(y, 1e-4, 1e-6) for x, y in pairs)
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -137,9 +175,21 @@ class Estimator(_Component):
     """Whole numbers among its settings arrive as ints, so that they can count steps."""
 
     def __init__(
-        self, function: Function, settings: Advantage, numbers: Mapping[str, Tensor]
+        self,
+        function: Function,
+        settings: Advantage,
+        numbers: Mapping[str, Tensor],
+        group_size: int | None = None,
     ) -> None:
         super().__init__("advantage", function, settings, numbers)
+        self.compares_episodes = "group_size" in self.takes[2:]  # Then there is no critic.
+        if self.compares_episodes:
+            if not group_size or group_size < 2:
+                raise UserError(
+                    f"advantage={settings.name} compares the episodes of a group, so it needs "
+                    "recipe=groups, with a rollout.group_size of at least 2."
+                )
+            self.fixed["group_size"] = group_size
         self.fixed |= {key: x for key, x in settings.settings.items() if type(x) is int}
         self.numbers = {key: x for key, x in self.numbers.items() if key not in self.fixed}
         self.gamma, self.temperature = numbers["gamma"], numbers["entropy.temperature"]

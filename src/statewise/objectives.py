@@ -114,3 +114,39 @@ def spo(log_pi: Tensor, log_mu: Tensor, advantage: Tensor, margin: Tensor | floa
 def reinforce(log_pi: Tensor, log_mu: Tensor, advantage: Tensor) -> Tensor:
     """-A log pi. The trainer applies the state weights that make it a true gradient."""
     return -advantage * log_pi
+
+
+def _clip(ratio: Tensor, advantage: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - low, 1 + high) * advantage)
+
+
+def clip(log_pi: Tensor, log_mu: Tensor, advantage: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """-min(ratio A, clip(ratio, 1 - low, 1 + high) A), as in GRPO, Dr. GRPO and DAPO."""
+    return _clip((log_pi - log_mu).exp(), advantage, low, high)
+
+
+def gspo(
+    log_pi: Tensor, log_mu: Tensor, advantage: Tensor, episode: Any, low: Tensor, high: Tensor
+) -> Tensor:
+    """The clip on the geometric mean of an episode's ratios."""
+    return _clip(episode.mean(log_pi - log_mu).exp(), advantage, low, high)
+
+
+def rloo(
+    log_pi: Tensor, log_mu: Tensor, advantage: Tensor, episode: Any, low: Tensor, high: Tensor
+) -> Tensor:
+    """The clip on the product of an episode's ratios. It stops at e^20, short of overflowing."""
+    return _clip(episode.sum(log_pi - log_mu).clamp(max=20).exp(), advantage, low, high)
+
+
+def cispo(log_pi: Tensor, log_mu: Tensor, advantage: Tensor, cap: Tensor) -> Tensor:
+    """-min(ratio, cap) A log pi, with the weight held constant."""
+    return -(log_pi - log_mu).detach().exp().clamp(max=cap) * advantage * log_pi
+
+
+def sapo(
+    log_pi: Tensor, log_mu: Tensor, advantage: Tensor, tau_positive: Tensor, tau_negative: Tensor
+) -> Tensor:
+    """-A (4 / tau) sigmoid(tau (ratio - 1)): a soft clip, with a tau for each sign of A."""
+    tau = torch.where(advantage > 0, tau_positive, tau_negative)
+    return -advantage * 4 / tau * torch.sigmoid(tau * (log_pi - log_mu).expm1())

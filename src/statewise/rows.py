@@ -34,16 +34,22 @@ def floats_from_bytes(values: Tensor) -> Tensor:
 class Episodes:
     """Sums and means over the steps of each sample's episode, as far as its trajectory holds it."""
 
-    def __init__(self, ends: Tensor) -> None:
-        """`ends` is 1 at the last step of each episode and of each trajectory, and otherwise 0."""
-        self._goes_on = 1 - ends
+    def __init__(self, ends: Tensor, counted: Tensor | None = None) -> None:
+        """`ends` is 1 at the last step of each episode and of each trajectory, and otherwise 0.
+
+        Samples at which `counted` is 0 are padding.
+        """
+        self._goes_on, self._counted = 1 - ends, counted
 
     def sum(self, values: Tensor) -> Tensor:
         """For each sample, the sum of `values` [samples] over its episode."""
-        return _EpisodeSum.apply(values.to(torch.result_type(values, 1.0)), self._goes_on)
+        values = values.to(torch.result_type(values, 1.0))
+        if self._counted is not None:
+            values = torch.where(self._counted > 0.5, values, 0)
+        return _EpisodeSum.apply(values, self._goes_on)
 
     def mean(self, values: Tensor) -> Tensor:
-        return self.sum(values) / self.sum(torch.ones_like(self._goes_on))
+        return self.sum(values) / self.sum(torch.ones_like(self._goes_on)).clamp(min=1)
 
 
 class _EpisodeSum(torch.autograd.Function):

@@ -12,6 +12,7 @@ from statewise.files import flatten
 from statewise.setting import BUDGET_KEYS, DIGESTS, key_of, setting_of
 from statewise.validation import Count, NonNegative, Plain, Positive, Real, Section, Share, Whole
 
+REMEMBERING = ("gru", "transformer")  # The stock networks that have memory.
 MAX_WIDTH = 8192
 MAX_GENERATIONS = 10_000_000
 
@@ -35,6 +36,7 @@ BATCHED = (
     "schedule.lr",
     "schedule.margin",
     "update.target_kl",
+    "update.reference_kl",
 )
 
 
@@ -49,7 +51,7 @@ class Env(Section):
     name: str
     target: str | None = Field(None, alias="_target_")  # A TensorEnv; without one, Gymnasium's id.
     id: str | None = None
-    vector: Literal["gymnasium", "envpool"] | None = None  # Who vectorises it, if not statewise.
+    vector: Literal["gymnasium", "envpool", "tokens"] | None = None  # What steps all the copies.
     file: str | None = None
     digest: str | None = None  # Of the user's file or code: an edit is a changed setting.
     kwargs: dict[str, Plain] = Field({})
@@ -59,7 +61,7 @@ class Env(Section):
 
     @model_validator(mode="after")
     def _named(self) -> Self:
-        if self.target is None and not self.id:
+        if self.target is None and not self.id and self.vector != "tokens":
             raise ValueError(f"env={self.name} needs env.id, such as env.id=CartPole-v1")
         if self.vector and (own := sorted({"num_envs", "batch_size", "seed"} & self.kwargs.keys())):
             raise ValueError(f"env.kwargs.{own[0]} cannot be set: use rollout.envs and seed")
@@ -207,6 +209,7 @@ class Critic(Network):
 class Rollout(Section):
     envs: Count
     steps: Count
+    group_size: Count | None  # If set, each trajectory is one episode, and so many share a start.
 
 
 class Replay(Section):
@@ -227,6 +230,8 @@ class Update(Section):
     advantages: Literal["raw", "scaled", "standardized"]
     target_kl: Positive | None
     sequence_steps: Count
+    average: Literal["steps", "episodes", "longest"]
+    reference_kl: NonNegative | None
 
 
 class Optimizer(Replaceable):
@@ -301,7 +306,7 @@ class Spec(Section):
     loss: Loss
     advantage: Advantage
     recipe: str
-    network: Literal["auto", "mlp", "cnn", "gru"]
+    network: Literal["auto", "mlp", "cnn", "gru", "transformer"]
     seed: Annotated[Whole, Field(lt=2**63)]
     total_steps: Count | None
     generations: Count | None
@@ -354,6 +359,7 @@ class Spec(Section):
             raise ValueError(
                 f"replay.sample={self.replay.sample} is more than replay.size={self.replay.size}"
             )
+        self._check_groups()
         if self.replay.transitions:
             self._check_transitions()
         elif self.replay.warmup or self.replay.n_step > 1:
@@ -364,6 +370,37 @@ class Spec(Section):
                 f"{'trajectories' if self.update.recompute else 'steps'} in a generation"
             )
         return self
+
+    def _check_groups(self) -> None:
+        size, update = self.rollout.group_size, self.update
+        if size is None:
+            for key, is_set in (
+                (f"env={self.env.name}", self.env.vector == "tokens"),
+                ("network=transformer", self.network == "transformer"),
+                (f"update.average={update.average}", update.average != "steps"),
+                ("update.reference_kl", update.reference_kl is not None),
+            ):
+                if is_set:
+                    raise ValueError(
+                        f"{key} needs whole episodes, which an objective gets with recipe=groups. "
+                        f"This is loss={self.loss.name} with recipe={self.recipe}"
+                    )
+            return
+        if self.rollout.envs % size:
+            raise ValueError(
+                f"rollout.envs={self.rollout.envs} is no multiple of rollout.group_size={size}"
+            )
+        if self.replay.sample or update.recompute:
+            raise ValueError(
+                "Groups are reused by update.epochs and update.minibatches, and take neither "
+                "replay nor update.recompute"
+            )
+        if self.criterion == "average":
+            raise ValueError("criterion=average is for endless tasks, and groups hold episodes")
+        if self.env.vector in ("gymnasium", "envpool"):
+            raise ValueError("A vectorised simulator cannot start a group alike. Use env=gym")
+        if self.env.vector == "tokens" and not self.policy.masks:
+            raise ValueError(f"env={self.env.name} needs policy.masks=true")
 
     def _check_transitions(self) -> None:
         replay, steps = self.replay, self.steps_per_generation

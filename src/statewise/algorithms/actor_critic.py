@@ -13,7 +13,6 @@ from statewise.algorithms.algorithm import Algorithm
 from statewise.algorithms.batch import Batch
 from statewise.algorithms.setup import Setup
 from statewise.components import Function
-from statewise.errors import UserError
 from statewise.rows import Episodes
 
 
@@ -22,10 +21,11 @@ class ActorCritic(Algorithm):
         super().__init__(setup)
         self.rewards = setup.rewards
         self.estimator = setup.estimator()
-        self.predict = setup.policy_and_critic(has_q=self.estimator.asks_for_q)
+        self.predict = setup.policy_and_critic(self.estimator)
         self.critic, self.state_sizes = self.predict.critic, self.predict.state_sizes
+        self.unrecorded_states = self.predict.unrecorded
         self.objective = setup.objective(objective)
-        self.optimizer = setup.optimizer(self.policy, self.critic)
+        self.optimizer = setup.optimizer(*filter(None, (self.policy, self.critic)))
         self.advantages = setup.spec.update.advantages
         self.whole_trajectories = "episode" in self.objective.asks_for
         # Estimating once, from fresh steps alone, needs no second look at the policy.
@@ -67,8 +67,6 @@ class ActorCritic(Algorithm):
         numbers, now = self.hyperparameters, self.predict(batch)
         pi = now.pi
         log_pi, entropy = pi.log_prob(batch.action), pi.entropy()
-        log_ratio = (log_pi - batch.log_mu).detach()
-        ratio = log_ratio.exp()
         advantage = self.rescaled(batch.advantage)
 
         # The hinge: max(0, margin - sign(A) log ratio). Samples beyond the margin are skipped.
@@ -85,29 +83,26 @@ class ActorCritic(Algorithm):
         loss = self.state_weight(batch) * (policy_loss - numbers["entropy.bonus"] * entropy)
         loss = (loss + numbers["critic.weight"] * value_loss).mean()
 
-        kl = ratio - 1 - log_ratio  # Estimates KL(mu, pi): unbiased, and never negative.
-        metrics = diagnostics.of_policy(pi, log_pi, policy_loss)
+        metrics = diagnostics.of_policy(pi, log_pi, batch.log_mu, policy_loss, entropy)
         metrics |= diagnostics.of_critic(value, batch.target)
-        metrics |= {"ratio_mean": ratio, "_change_squared": (ratio - 1).square()}
-        metrics |= {"kl": kl, "entropy": entropy}
         if self.rewards.average:
             metrics["td_error"] = batch.td_error
-        for name in metrics.keys() & own_metrics.keys():
-            raise UserError(
-                f"The objective's metric '{name}' needs another name: that one is taken."
-            )
+        self.descend(loss, metrics["kl"])
+        return diagnostics.with_own(metrics, own_metrics)
 
-        if "update.target_kl" in numbers:
-            self.optimizer.stop_if(kl.mean() > numbers["update.target_kl"])
+    def descend(self, loss: Tensor, kl: Tensor) -> None:
+        if "update.target_kl" in self.hyperparameters:
+            self.optimizer.stop_if(kl.mean() > self.hyperparameters["update.target_kl"])
         self.optimizer.minimize(loss)
         self.policy.clip_std()
-        return metrics | own_metrics
 
-    def rescaled(self, advantage: Tensor) -> Tensor:
+    def rescaled(self, advantage: Tensor, counted: Tensor | None = None) -> Tensor:
         """Scaling keeps every sign label. Standardising subtracts the mean, and changes some."""
+        counted = torch.ones_like(advantage) if counted is None else counted
+        advantage, count = counted * advantage, counted.sum().clamp(min=1)
         if self.advantages == "raw":
             return advantage
-        count = advantage.numel()
         if self.advantages == "standardized":
-            advantage, count = advantage - advantage.mean(), max(count - 1, 1)
+            advantage = counted * (advantage - advantage.sum() / count)
+            count = (count - 1).clamp(min=1)
         return advantage / ((advantage.square().sum() / count).sqrt() + 1e-8)

@@ -18,6 +18,7 @@ class Algorithm(nn.Module):
 
     whole_trajectories = False  # True keeps a trajectory's steps together in a minibatch.
     is_greedy = False  # True says that the policy's logits only rank the actions, as Q values do.
+    learns_from_episodes = False  # True asks for recipe=groups, whose batches have padding.
     learns_from_transitions = False  # True asks for recipe=off_policy. Then these two apply:
     update_noise = 0  # How many standard normal numbers each sample should have in `batch.noise`.
     minibatches_per_update = 1  # How many minibatches `update` is given at once, one after another.
@@ -29,6 +30,7 @@ class Algorithm(nn.Module):
         self.warming_up = setup.hyperparameters["warming_up"]  # True during replay.warmup.
         # Memory, by name. `act` is given each state by that name, and returns its next value.
         self.state_sizes: dict[str, int] = {}
+        self.unrecorded_states: list[str] = []  # The batch has the others, as they were.
         self.discounts_states = setup.spec.state_weighting == "discounted"
 
     def act(self, observation: Tensor, noise: Tensor) -> dict[str, Tensor]:

@@ -25,6 +25,7 @@ class Batch(SimpleNamespace):
     # Before any reset. If each trajectory is one whole episode, only the last one is kept.
     # With images, a minibatch has it only where `targets` is called for each minibatch.
     next_observation: Tensor
+    alive: Tensor  # Only for groups: 1 in the trajectory's one episode, and 0 in the padding.
     # Only for transitions, which are trajectories of one step that may stand for several:
     discount: Tensor  # Of the next observation's value. It is 0 after a termination.
     noise: Tensor  # As many standard normal numbers as `Algorithm.update_noise` asks for.

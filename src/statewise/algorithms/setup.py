@@ -12,7 +12,7 @@ from statewise.algorithms.rewards import Rewards
 from statewise.components import Estimator, Function, Objective, locate_function
 from statewise.errors import UserError
 from statewise.networks.leaves import Leaf
-from statewise.networks.network import CRITIC_GAIN, Network
+from statewise.networks.network import CRITIC_GAIN, Kind, Network
 from statewise.networks.normalizer import observation_normalizer
 from statewise.networks.policy import Policy, SharedCritic
 from statewise.networks.spaces import Layout
@@ -31,9 +31,10 @@ class Setup:
         self.spec, self.layout, self.hyperparameters = spec, layout, hyperparameters
         active = _normalized_features(spec, layout)
         normalizer = observation_normalizer(layout, active, spec.normalize.epsilon)
-        shared = self._critic_outputs(self._estimator().asks_for_q) if spec.critic.shared else 0
+        shared = self._critic_outputs(self._estimator()) if spec.critic.shared else 0
+        self._kind = Kind(spec.network, context=spec.rollout.steps)
         rng = stream(spec.seed, "policy")
-        self.policy = Policy(spec.network, spec.policy, layout, normalizer, rng, shared)
+        self.policy = Policy(self._kind, spec.policy, layout, normalizer, rng, shared)
         self.policy.to(spec.device)
         self.rewards = Rewards(spec, hyperparameters).to(spec.device)
         self._critic_rng = stream(spec.seed, "critic")
@@ -51,7 +52,7 @@ class Setup:
                     self.unused[f"{section}.layer_norm"] = (
                         f"{section}.depth=0 leaves no hidden layer"
                     )
-        self.unused["update.sequence_steps"] = "no network has memory"
+        self.unused["update.sequence_steps"] = "no network has memory that is unrolled"
         if not layout.action.reals:
             keys = ("policy.sigma", "policy.squash", "policy.scale_actions")
             self.unused |= dict.fromkeys(keys, "the actions are discrete")
@@ -67,14 +68,18 @@ class Setup:
         if takes_action:
             leaves = _with_action(self.layout)
         gains = [CRITIC_GAIN] * outputs
-        network = Network("critic", spec.network, spec.critic, leaves, gains, self._critic_rng)
+        network = Network("critic", self._kind, spec.critic, leaves, gains, self._critic_rng)
         return network.to(spec.device)
 
-    def policy_and_critic(self, has_q: bool = False) -> PolicyAndCritic:
-        """The policy with a new critic, of V or of Q. Either may have memory."""
+    def policy_and_critic(self, estimator: Estimator) -> PolicyAndCritic:
+        """The policy with the critic that this estimator needs. Either may have memory."""
         spec, window = self.spec, self.spec.sequence_steps
-        both = PolicyAndCritic(self.policy, self.critic(self._critic_outputs(has_q)), has_q, window)
-        if both.state_sizes:
+        outputs = self._critic_outputs(estimator)
+        critic = self.critic(outputs) if outputs else None
+        both = PolicyAndCritic(self.policy, critic, estimator.asks_for_q, window)
+        if critic is None:
+            self.unused["critic"] = f"advantage={spec.advantage.name} needs no critic"
+        if both.state_sizes.keys() - both.unrecorded:
             del self.unused["update.sequence_steps"]
             if 2 * window < min(spec.update.sequence_steps, spec.rollout.steps):
                 raise UserError(
@@ -83,8 +88,10 @@ class Setup:
                 )
         return both
 
-    def _critic_outputs(self, has_q: bool) -> int:
-        if not has_q:
+    def _critic_outputs(self, estimator: Estimator) -> int:
+        if estimator.compares_episodes:
+            return 0
+        if not estimator.asks_for_q:
             return 1
         self.needs_one_choice(f"advantage={self.spec.advantage.name}")
         return self.layout.action.features
@@ -107,7 +114,9 @@ class Setup:
 
     def _estimator(self) -> Estimator:
         function = locate_function("advantage", self.spec.advantage)
-        return Estimator(function, self.spec.advantage, self.hyperparameters)
+        return Estimator(
+            function, self.spec.advantage, self.hyperparameters, self.spec.rollout.group_size
+        )
 
     def optimizer(self, *parts: nn.Module | Tensor, lr_scale: Tensor | None = None) -> Optimizer:
         """One optimiser for these modules and parameters, whose gradients are clipped together."""

@@ -10,6 +10,8 @@ from statewise.guard import no_code_from
 from statewise.runs.folder import RunFolder, single_run
 from statewise.spec import Spec
 
+ANSWERS = 8  # That are shown for env=tokens, in place of a video.
+
 
 def main(argv: Sequence[str]) -> None:
     parser = Parser("play", "Score a trained policy, and record one of its episodes.")
@@ -44,6 +46,9 @@ def _play(run: RunFolder, spec: Spec, best: bool, video: Path | None) -> None:
     kind = "sampled" if spec.eval.sample else "greedy"
     print(f"Score: {shown}, the mean return of {episodes} {kind} episodes")
     if video is None:
+        return
+    if spec.env.vector == "tokens":
+        print("\n".join(play.answers(spec, policy, ANSWERS)))
         return
     with OwnGenerators(spec.seed), closing(play.watchable(spec.env)) as env:
         steps = play.episode(env, policy, spec.eval.seed, spec.eval.max_steps)

@@ -23,7 +23,15 @@ from hydra.version import setbase
 from omegaconf import OmegaConf
 
 from statewise.bundled_rules import BUNDLED_ESTIMATORS
-from statewise.config.defaults import DEFAULT_ENV, FORMAT_1_LOSS, LOSS_OF_ENV, format_1_defaults
+from statewise.config.defaults import (
+    DEFAULT_ENV,
+    FORMAT_1_LOSS,
+    LOSS_OF_ENV,
+    NETWORK_OF_ENV,
+    RECIPE_OF_ADVANTAGE,
+    format_1_defaults,
+    longest_episode,
+)
 from statewise.config.hints import refuse_unknown
 from statewise.config.overrides import Assignment, parse
 from statewise.config.sources import GROUPS, bundled, keys_in, options, stage_file, stage_folder
@@ -37,6 +45,7 @@ from statewise.spec import Spec
 from statewise.stored import load_config
 
 TUNED = "tuned"  # `tuned=false` leaves out conf/preset/tuned, whose values suit one loss each.
+PRESET_KEYS = {"lambda", "cap", "scale"}  # Those of an estimator that presets may set.
 WHOLE_CONFIG = {"env", "loss", "advantage", "recipe", "rollout", "critic", "backend"}
 
 
@@ -117,6 +126,8 @@ class Composer:
             self._keep_steps(tree, choices)
         absent = [item for item in values if not (remove if item.remove else assign)(tree, item)]
         implied = _as_in_format_1(tree, typed) if defaults_apply and self.format_1 else []
+        if _has_no_steps(tree):
+            tree["rollout"]["steps"] = longest_episode(tree["env"])
         tree = resolved_for_seed(tree)
         if self.format_1:  # Then the keys of a mapping were always text.
             tree = json.loads(json.dumps(tree)) | {"per_seed": {}}
@@ -133,8 +144,9 @@ class Composer:
 
     def _keep_steps(self, tree: Tree, choices: Mapping[str, str]) -> None:
         """An environment's budget in generations is so many steps, whatever a loss gathers."""
-        if tree["generations"] and "loss" in choices:
-            usual = self._base({key: x for key, x in choices.items() if key != "loss"}).tree
+        others = {key: x for key, x in choices.items() if key not in ("loss", "advantage")}
+        if tree["generations"] and others != choices and not _has_no_steps(self._base(others).tree):
+            usual = self._base(others).tree
             if usual["generations"] and usual["rollout"] != tree["rollout"]:
                 steps = usual["generations"] * usual["rollout"]["envs"] * usual["rollout"]["steps"]
                 tree |= {"total_steps": steps, "generations": None}
@@ -165,6 +177,15 @@ class Composer:
             if loss := FORMAT_1_LOSS if self.format_1 else LOSS_OF_ENV.get(env):
                 choices["loss"] = loss
         tree, chosen = self._load("train", choices)
+        implied = {
+            "network": NETWORK_OF_ENV.get(chosen["env"]),
+            "recipe": RECIPE_OF_ADVANTAGE.get(chosen["advantage"]),
+        }
+        if chosen["recipe"] in ("off_policy", "parallel"):  # Those of algorithms with no estimator.
+            implied["recipe"] = None
+        free = {k: x for k, x in implied.items() if x and k not in choices.keys() | typed}
+        if any(chosen[group] != option for group, option in free.items()):
+            tree, chosen = self._load("train", choices | free)
         for group in ("env", "loss", "advantage"):
             if not isinstance(tree.get(group), dict):
                 raise UserError(
@@ -206,18 +227,28 @@ class Composer:
         return tree, dict(config.hydra.runtime.choices)
 
     def _settle_estimator(self, estimator: Tree, option: str, typed: set[str]) -> None:
-        """Recipes and presets set `lambda` and `cap` for the bundled estimators that have them."""
+        """Recipes and presets set a few keys for the bundled estimators that have them."""
         if (file := bundled("conf") / "advantage" / f"{option}.yaml").is_file():
-            for key in {"lambda", "cap"} - read_yaml(file).keys():
+            for key in PRESET_KEYS - read_yaml(file).keys():
                 estimator.pop(key, None)
         elif "_target_" in estimator:
             own = self._load(f"advantage/{option}", {})[0].get("advantage", {})
-            for key in {"lambda", "cap"} - {key.removeprefix("advantage.") for key in typed}:
+            for key in PRESET_KEYS - {key.removeprefix("advantage.") for key in typed}:
                 estimator.pop(key, None)
                 if key in own:
                     estimator[key] = own[key]
         elif estimator["name"] in options("advantage", [bundled("conf")]):
             estimator["_target_"] = BUNDLED_ESTIMATORS + estimator["name"]
+
+
+def _has_no_steps(tree: Tree) -> bool:
+    """Groups leave `rollout.steps` null, to be filled in from the environment."""
+    rollout = tree["rollout"]
+    return (
+        isinstance(rollout, dict)
+        and bool(rollout.get("group_size"))
+        and rollout.get("steps") is None
+    )
 
 
 def _is_choice(item: Assignment) -> bool:

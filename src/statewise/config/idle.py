@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from statewise.bundled_rules import BUNDLED_ESTIMATORS
 from statewise.runs.job import Job
-from statewise.spec import Spec
+from statewise.spec import REMEMBERING, Spec
 
 # A value that asks for nothing is never a mistake. Nor are false and null.
 NEUTRAL = {
@@ -60,12 +60,18 @@ def unused_by(spec: Spec) -> dict[str, str]:
             for key in (*STOCK_KEYS, "convolutions"):
                 unused[f"{name}.{key}"] = f"{network.target} takes its arguments in {name}.kwargs"
         elif network.depth == 0:
-            for key in ("activation",) if spec.network == "gru" else ("width", "activation"):
+            for key in ("activation",) if spec.network in REMEMBERING else ("width", "activation"):
                 unused[f"{name}.{key}"] = f"{name}.depth=0 leaves no hidden layer"
     if spec.critic.shared:
         for key in (*STOCK_KEYS, "convolutions", "_target_", "kwargs"):
             unused[f"critic.{key}"] = "with critic.shared=true, the critic is the policy's network"
-    if spec.network == "gru" and spec.policy.target and (spec.critic.target or spec.critic.shared):
+    if spec.network == "transformer":
+        unused["policy.layer_norm"] = unused["critic.layer_norm"] = "a transformer always has it"
+    if (
+        spec.network in REMEMBERING
+        and spec.policy.target
+        and (spec.critic.target or spec.critic.shared)
+    ):
         unused["network"] = "your own modules replace the stock networks"
     return unused
 

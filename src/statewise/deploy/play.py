@@ -16,6 +16,7 @@ from statewise.envs.build import make_gymnasium_env, make_tensor_env
 from statewise.envs.gym_view import GymView
 from statewise.envs.masks import MaskReader
 from statewise.envs.tensor import TensorEnv
+from statewise.envs.tokens import TokenSimulators
 from statewise.errors import UserError
 from statewise.generators import OwnGenerators
 from statewise.networks.stored import StoredPolicy
@@ -43,7 +44,26 @@ def _with_stock_parts(spec: Spec) -> Spec:
     """For the environment's checks, which should neither import nor run how it was trained."""
     stock = Composer().spec(["env=cartpole", "loss=impala", "rollout.steps=2", "update.epochs=1"])
     policy = stock.tree["policy"] | {"masks": spec.policy.masks}
+    if spec.rollout.group_size:
+        steps = f"rollout.steps={spec.rollout.steps}"
+        stock = Composer().spec(["env=cartpole", "loss=impala", "advantage=group", steps])
     return stock.replace(env=spec.tree["env"], network=spec.network, policy=policy)
+
+
+def answers(spec: Spec, stored: StoredPolicy, count: int) -> list[str]:
+    """For env=tokens: a line for each of some prompts, with the greedy answer and its reward."""
+    simulators = TokenSimulators(spec.env, stored.layout, count, spec.seed)
+    simulators.start_evaluation(spec.eval.seed, range(count))
+    rewards, state = np.zeros(count), None
+    for _ in range(simulators.max_steps):
+        seen, mask = np.split(simulators.observation, 2, -1)
+        actions = stored.act(seen.argmax(-1), mask=mask, state=state)
+        actions, state = actions if stored.state_size else (actions, None)
+        simulators.action[:, 0] = actions
+        simulators.step()
+        rewards += simulators.reward
+    shown = zip(simulators.prompts, simulators.answers, rewards, strict=True)
+    return [f"{prompt} -> {answer}, reward {reward:.2f}" for prompt, answer, reward in shown]
 
 
 def watchable(settings: Env) -> gymnasium.Env:

@@ -95,7 +95,9 @@ def _examine(
 
     def found(traits: Traits, modules: list[str]) -> Examined:
         masked = bool(first.masks and first.masks.has_found)
-        traits = replace(traits, masks=masked, stacks_frames=stacks)
+        traits = replace(
+            traits, masks=masked, stacks_frames=stacks, time_limit=_time_limit(first.env)
+        )
         return Examined(replace(layout, masked=masked), traits, modules, kinds)
 
     def isolated(traits: Traits) -> Examined:
@@ -124,6 +126,17 @@ def _examine(
     if experiments.traits.own_process or not experiments.can_share():
         return isolated(experiments.traits)
     return found(experiments.traits, modules)
+
+
+def _time_limit(env: gymnasium.Env) -> int | None:
+    """None if there is none, or if a wrapper above it may take several steps at a time."""
+    limits = []
+    for layer in layers(env):
+        if isinstance(layer, wrappers.TimeLimit):
+            limits.append(layer._max_episode_steps)
+        elif _wrapper_kind(layer) == "other":
+            break
+    return min(limits, default=None)
 
 
 def _is_wholly_bundled(env: gymnasium.Env) -> bool:

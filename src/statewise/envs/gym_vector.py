@@ -60,6 +60,7 @@ class GymVectorEnv(Simulators):
         self._action_shape = first.shape
         self._action_is_int = bool(first.counts) and not first.shape
         self._running: list[_Copy] = []
+        self._idles = False  # Whether a copy stops after its training episode.
         self._copies: list[_Copy] = []
         self._processes: list[SimulatorProcess] = []
         self._homes = homes_of(self.traits, copies, cores)
@@ -83,6 +84,12 @@ class GymVectorEnv(Simulators):
         self._rng, self._running = rng, list(self._copies)
         for copy in self._copies:
             self._reset(copy, int(rng.integers(SEEDS)))
+
+    def start_groups(self, rng: np.random.Generator, size: int) -> None:
+        self._rng, self._running, self._idles = rng, list(self._copies), True
+        seeds = rng.integers(SEEDS, size=self.copies // size).repeat(size).tolist()
+        for copy, seed in zip(self._copies, seeds, strict=True):
+            self._reset(copy, seed)
 
     def start_evaluation(self, seed: int, episodes: range) -> None:
         """A copy idles after its episode, as does any that is left over."""
@@ -150,7 +157,7 @@ class GymVectorEnv(Simulators):
             self.terminated[[copy.index for copy in self._running]] = 0
         for copy, terminated, truncated in ended:
             self.terminated[copy.index], self.truncated[copy.index] = terminated, truncated
-            if self._rng is None:
+            if self._rng is None or self._idles:
                 self._running = [other for other in self._running if other is not copy]
             else:
                 self._reset(copy, int(self._rng.integers(SEEDS)))

@@ -17,6 +17,7 @@ class Simulators:
     """
 
     has_dummy_steps = False  # Whether a copy spends the step after an episode's end on its reset.
+    max_steps: int | None = None  # Of an episode, if it is known.
 
     def __init__(self, settings: Env, layout: Layout, copies: int) -> None:
         self.settings, self.layout, self.copies = settings, layout, copies
@@ -36,6 +37,10 @@ class Simulators:
 
     def start(self, rng: np.random.Generator) -> None:
         """Begin training episodes. Their seeds, and those of all later ones, come from `rng`."""
+        raise NotImplementedError
+
+    def start_groups(self, rng: np.random.Generator, size: int) -> None:
+        """Each copy plays one episode and then idles. Each `size` in a row share their start."""
         raise NotImplementedError
 
     def start_evaluation(self, seed: int, episodes: range) -> None:

@@ -18,6 +18,7 @@ class Traits:
     repeats: bool = True  # The same seed and actions give the same episode, whatever came before.
     masks: bool = False  # Its observations come with action masks, as `masks.Masked`.
     stacks_frames: bool = False  # Consecutive observations have all but one frame in common.
+    time_limit: int | None = None  # Of an episode, if it is known.
     step_seconds: float = field(default=0.0, compare=False)  # It decides only where copies run.
 
     @classmethod

@@ -44,6 +44,7 @@ class VectorEnv:
     copies: int
     noise_features: int = 0  # Of the uniform numbers that each copy needs for a step.
     episode_steps: int | None = None  # If every episode has the same length.
+    max_steps: int | None = None  # If evaluation need not look beyond this.
 
     @property
     def has_dummy_steps(self) -> bool:
@@ -63,6 +64,10 @@ class VectorEnv:
 
     def start(self, rng: np.random.Generator) -> None:
         """Begin training episodes."""
+        raise NotImplementedError
+
+    def start_groups(self, rng: np.random.Generator, size: int) -> None:
+        """Begin one episode in each copy, with the same start in each `size` copies in a row."""
         raise NotImplementedError
 
     def start_evaluation(self, seed: int, episodes: range, rng: np.random.Generator) -> None:
@@ -122,6 +127,10 @@ class TensorVectorEnv(VectorEnv):
     def start(self, rng: np.random.Generator) -> None:
         self._reset(torch.from_numpy(rng.random((self.copies, self.env.reset_noise), np.float32)))
 
+    def start_groups(self, rng: np.random.Generator, size: int) -> None:
+        noise = rng.random((self.copies // size, self.env.reset_noise), np.float32)
+        self._reset(torch.from_numpy(noise.repeat(size, 0)))
+
     def start_evaluation(self, seed: int, episodes: range, rng: np.random.Generator) -> None:
         self.start(rng)
         if (fixed := self.env.evaluation_noise()) is not None:
@@ -151,7 +160,7 @@ class SimulatedVectorEnv(VectorEnv):
     """Gymnasium environments. Their arrays are shared with tensors on the CPU."""
 
     def __init__(self, envs: Simulators, device: str, shaped: bool = False) -> None:
-        self.shaped = shaped
+        self.shaped, self.max_steps = shaped, envs.max_steps
         self._simulators, self.copies, self.device = _Hidden(envs), envs.copies, device
         self.action = torch.from_numpy(envs.action)
         self.observation = torch.from_numpy(envs.observation)
@@ -179,6 +188,9 @@ class SimulatedVectorEnv(VectorEnv):
 
     def start(self, rng: np.random.Generator) -> None:
         self.envs.start(rng)
+
+    def start_groups(self, rng: np.random.Generator, size: int) -> None:
+        self.envs.start_groups(rng, size)
 
     def start_evaluation(self, seed: int, episodes: range, rng: np.random.Generator) -> None:
         self.envs.start_evaluation(seed, episodes)

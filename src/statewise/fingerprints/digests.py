@@ -107,6 +107,8 @@ def targets_of(config: Mapping[str, Any], owner: str) -> list[Target]:
     else:
         section = _section(config, owner)
         paths = list(_named_in({key: x for key, x in section.items() if key != "wrappers"}))
+    if owner == "env" and env.get("vector") == "tokens":
+        paths.append(_section(env, "kwargs").get("task"))
     targets = [_split(path) for path in paths]
     if owner == "env" and env.get("id"):
         targets.append(_behind_id(str(env["id"])))

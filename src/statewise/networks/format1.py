@@ -47,7 +47,7 @@ def policy_from_format_1(old: Mapping[str, Any]) -> dict[str, Any]:
             "action": {"leaves": [old["layout"]["action"]]},
             "masked": False,
         },
-        "network": "mlp",
+        "network": ["mlp", 0],
         "critic_outputs": 0,
         "settings": settings,
         "seed": 0,

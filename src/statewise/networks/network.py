@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,16 +16,22 @@ from statewise.networks.features import decode
 from statewise.networks.leaves import Leaf, space_of
 from statewise.networks.perceptron import perceptron
 from statewise.networks.recurrent import Gru
+from statewise.networks.transformer import Transformer
 from statewise.plugins import locate_subclass
 
 POLICY_GAIN, CRITIC_GAIN = 0.01, 1.0  # Of a last layer's orthogonal weights.
 
 
+class Kind(NamedTuple):
+    name: str  # The run's `network`.
+    context: int  # The steps of an episode that a transformer has room for.
+
+
 class Network(nn.Module):
     """[..., features] -> [..., outputs]. It ignores any features that follow those of `leaves`.
 
-    `section` is `policy` or `critic`, and `kind` the run's `network`. There is an output for each
-    of `gains`. A network with memory has a `state_size`, and is called by `step` or `unroll`.
+    `section` is `policy` or `critic`. There is an output for each of `gains`.
+    A network with memory has a `state_size`, and is called by `step` or `unroll`.
     """
 
     module: Any
@@ -33,7 +39,7 @@ class Network(nn.Module):
     def __init__(
         self,
         section: str,
-        kind: str,
+        kind: Kind,
         settings: spec.Network,
         leaves: Sequence[Leaf],
         gains: Sequence[float],
@@ -99,6 +105,15 @@ class Network(nn.Module):
         outputs = self._after(torch.stack(hidden, 1).flatten(0, 1))
         return outputs.unflatten(0, begins.shape), torch.stack(states, 1)
 
+    @property
+    def attends(self) -> bool:
+        """Whether it learns by `attend`, and so needs no record of its states."""
+        return isinstance(self.module, Transformer)
+
+    def attend(self, features: Tensor) -> Tensor:
+        """A transformer's outputs along [episodes, time], from each episode's start."""
+        return self._after(self.module(self._before(features).unflatten(0, features.shape[:2])))
+
     def _flat(self, features: Tensor) -> Tensor:
         if features.shape[-1] > self.features:
             features = features[..., : self.features]
@@ -140,7 +155,7 @@ class Network(nn.Module):
 
 def _stock(
     section: str,
-    kind: str,
+    kind: Kind,
     settings: spec.Network,
     leaves: Sequence[Leaf],
     gains: np.ndarray,
@@ -150,7 +165,9 @@ def _stock(
     if any(leaf.image for leaf in leaves):
         encoder = Encoder(section, settings, leaves, rng)
         inputs = encoder.size
-    if kind == "gru":
+    if kind.name == "transformer":
+        return Transformer(settings, encoder or nn.Identity(), inputs, gains, kind.context, rng)
+    if kind.name == "gru":
         return Gru(settings, encoder or nn.Identity(), inputs, gains, rng)
     layers = perceptron(settings, inputs, gains, rng)
     return nn.Sequential(encoder, *layers) if encoder else layers

@@ -48,15 +48,20 @@ class Normalizer(nn.Module):
         """The mean and the variance that each feature is standardised by."""
         return self.mean, self.variance
 
-    def update(self, values: Tensor) -> None:
-        """Merge in [samples, features]."""
+    def update(self, values: Tensor, counted: Tensor | None = None) -> None:
+        """Merge in [samples, features], or those of them at which `counted` [samples] is 1."""
         if not self.on:
             return
-        self.count += len(values)
-        share = len(values) / self.count
+        count = len(values) if counted is None else counted.double().sum().clamp(min=1)
+
+        def mean_of(terms: Tensor) -> Tensor:
+            return terms.mean(0) if counted is None else (counted[:, None] * terms).sum(0) / count
+
+        self.count += count
+        share = count / self.count
         offsets = values.double() - self.mean
-        moved = offsets.mean(0)
-        variance = (offsets - moved).square().mean(0)
+        moved = mean_of(offsets)
+        variance = mean_of((offsets - moved).square())
         self.variance += share * (variance - self.variance + (1 - share) * moved.square())
         self.mean += share * moved
         mean, variance = self._moments()
@@ -78,10 +83,11 @@ class ImageNormalizer(Normalizer):
     def center_on(self, values: Tensor) -> None:
         super().center_on(unpack(self.layout, values))
 
-    def update(self, values: Tensor) -> None:
+    def update(self, values: Tensor, counted: Tensor | None = None) -> None:
         if self.on:
             every = max(len(values) * len(self.mean) // IMAGE_FEATURES, 1)
-            super().update(unpack(self.layout, values[::every]))
+            counted = None if counted is None else counted[::every]
+            super().update(unpack(self.layout, values[::every]), counted)
 
     def _moments(self) -> tuple[Tensor, Tensor]:
         leaves = self.layout.row

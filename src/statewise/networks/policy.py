@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from statewise import spec
 from statewise.networks.actions import Bounds, to_env
 from statewise.networks.distributions import Categorical, Distribution, Gaussian, Mixed
-from statewise.networks.network import CRITIC_GAIN, POLICY_GAIN, Network
+from statewise.networks.network import CRITIC_GAIN, POLICY_GAIN, Kind, Network
 from statewise.networks.normalizer import Normalizer
 from statewise.networks.spaces import Layout
 
@@ -27,7 +27,7 @@ class Policy(nn.Module):
 
     def __init__(
         self,
-        kind: str,
+        kind: Kind,
         settings: spec.Policy,
         layout: Layout,
         normalizer: Normalizer,
@@ -37,7 +37,7 @@ class Policy(nn.Module):
         super().__init__()
         action, sigma = layout.action, settings.sigma
         self.counts, self.reals, self.size = action.counts, action.reals, action.size
-        self.masked, self.squash = layout.masked, settings.squash
+        self.kind, self.masked, self.squash = kind, layout.masked, settings.squash
         self.normalizer, self.critic_outputs = normalizer, critic_outputs
         self.state_dependent = sigma.state_dependent and bool(self.reals)
         self.outputs = action.features + (self.reals if self.state_dependent else 0)
@@ -79,6 +79,12 @@ class Policy(nn.Module):
             return Categorical.of(outputs, self.counts, mask)
         choices = Categorical.of(outputs[..., :logits], self.counts, mask)
         return Mixed(choices, self._gaussian(outputs[..., logits:]))
+
+    def has_choice(self, observation: Tensor) -> Tensor:
+        """False where the mask leaves only one action."""
+        if self.reals or not self.masked:
+            return torch.ones_like(observation[..., 0], dtype=torch.bool)
+        return (observation[..., -sum(self.counts) :] > 0.5).sum(-1) > len(self.counts)
 
     def _gaussian(self, outputs: Tensor) -> Gaussian:
         std: Tensor

@@ -15,6 +15,7 @@ from statewise.networks.actions import split_rows
 from statewise.networks.features import encode
 from statewise.networks.format1 import policy_from_format_1
 from statewise.networks.leaves import Leaf, nested
+from statewise.networks.network import Kind
 from statewise.networks.normalizer import observation_normalizer
 from statewise.networks.policy import Policy
 from statewise.networks.spaces import MASK, Layout
@@ -27,7 +28,7 @@ def to_stored(policy: Policy, run: spec.Spec, layout: Layout) -> dict[str, Any]:
     """Tensors and plain data, none of it shared with the policy."""
     stored = {
         "layout": layout.to_data(),
-        "network": run.network,
+        "network": list(policy.kind),
         "settings": run.tree["policy"],
         "critic_outputs": policy.critic_outputs,
         "seed": run.seed,
@@ -72,12 +73,12 @@ class StoredPolicy(nn.Module):
             stored = policy_from_format_1(stored)
         self.layout = Layout.from_data(stored["layout"])
         self.settings = spec.Policy.parse(stored["settings"], "policy.")
-        self.network_kind = stored["network"]
+        kind = Kind(*stored["network"])
         normalizer = observation_normalizer(self.layout, stored["normalized"], epsilon=0)
         # The same seed gives any tensors of a user's module that are outside its state_dict.
         rng = stream(stored["seed"], "policy")
         self.policy = Policy(
-            self.network_kind, self.settings, self.layout, normalizer, rng, stored["critic_outputs"]
+            kind, self.settings, self.layout, normalizer, rng, stored["critic_outputs"]
         )
         self.state_size = self.policy.network.state_size
         self.eval()

@@ -43,7 +43,15 @@ def differences(groups: Groups) -> list[Difference]:
     trained = {name: runs for name, runs in groups.items() if runs and not runs[0].imported}
     found = list(_imported(groups)) if trained else []
     if len(trained) > 1:
-        for check in (_budgets, _prefill, _margin_schedule, _evaluation, _wrappers, _untyped):
+        for check in (
+            _budgets,
+            _padding,
+            _prefill,
+            _margin_schedule,
+            _evaluation,
+            _wrappers,
+            _untyped,
+        ):
             found += check(trained)
     return [*found, *_early_stops(trained), *_extensions(trained), *_code(trained)]
 
@@ -127,6 +135,16 @@ def _budgets(groups: Groups) -> Iterator[Difference]:
     values = {name: _span(own, "step") for name, own in amounts.items() if own}
     if len(set(values.values())) > 1:
         yield Difference("budgets", f"{lead}: {who_has(values, groups)}.")
+
+
+def _padding(groups: Groups) -> Iterator[Difference]:
+    padded = [name for name, runs in groups.items() if runs[0].settings.get("rollout.group_size")]
+    if 0 < len(padded) < len(groups):
+        yield Difference(
+            "the steps that they took",
+            f"In {joined(padded)}, an episode costs the budget all of rollout.steps, however soon "
+            "it ends. So where episodes end early, fewer steps were really taken.",
+        )
 
 
 def _prefill(groups: Groups) -> Iterator[Difference]:

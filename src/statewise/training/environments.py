@@ -4,14 +4,15 @@ from statewise.envs.batched import BatchedSimulators
 from statewise.envs.build import make_tensor_env
 from statewise.envs.gym_vector import GymVectorEnv
 from statewise.envs.simulators import Simulators
+from statewise.envs.tokens import TokenSimulators
 from statewise.envs.traits import Traits
 from statewise.envs.vector import SimulatedVectorEnv, TensorVectorEnv, VectorEnv
 from statewise.generators import OwnGenerators
 from statewise.networks.spaces import Layout
 from statewise.spec import Spec
 
-SIMULATORS_FOR_EVALUATION = 4
-BATCHED_FOR_EVALUATION = 32
+# The most copies of a simulator that an evaluation plays on, by env.vector.
+FOR_EVALUATION = {None: 4, "gymnasium": 32, "envpool": 32, "tokens": 128}
 
 
 class Environments:
@@ -40,6 +41,8 @@ class Environments:
 
     def _simulators(self, copies: int) -> Simulators:
         spec = self.spec
+        if spec.env.vector == "tokens":
+            return TokenSimulators(spec.env, self.layout, copies, spec.seed)
         if spec.env.vector:
             return BatchedSimulators(spec.env, self.layout, copies, spec.seed, self.cores)
         return GymVectorEnv(spec.env, self.layout, copies, self.traits, spec.seed, self.cores)
@@ -48,8 +51,7 @@ class Environments:
         """The copies, and how many episodes they are to play."""
         episodes = self.spec.eval.episodes
         if self.tensor_env is None:
-            most = BATCHED_FOR_EVALUATION if self.spec.env.vector else SIMULATORS_FOR_EVALUATION
-            return self.vector(min(episodes, most)), episodes
+            return self.vector(min(episodes, FOR_EVALUATION[self.spec.env.vector])), episodes
         if (fixed := self.tensor_env.evaluation_noise()) is not None:
             episodes = len(fixed)
         return self.vector(episodes), episodes

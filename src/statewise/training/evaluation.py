@@ -31,6 +31,7 @@ class Evaluator:
     ) -> None:
         self.policy, self.envs, self.episodes = policy, envs, episodes
         self.seed, self.max_steps, self.sample = settings.seed, settings.max_steps, settings.sample
+        self.max_steps = min(self.max_steps, envs.max_steps or self.max_steps)
         device = envs.observe().device
         self.earned = torch.zeros(envs.copies, device=device)
         self.going = torch.zeros(envs.copies, dtype=torch.bool, device=device)

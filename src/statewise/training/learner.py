@@ -170,4 +170,4 @@ def _has_separate_targets(spec: Spec) -> bool:
     is_algorithm = inspect.isclass(locate(spec.loss.target, "loss._target_"))
     if is_algorithm and spec.loss.target not in ALGORITHMS:
         return False
-    return spec.advantage.target.startswith(BUNDLED_ESTIMATORS)
+    return spec.advantage.target.startswith(BUNDLED_ESTIMATORS) and not spec.rollout.group_size

@@ -5,12 +5,15 @@ They run in a process that is thrown away, and nothing but `Findings` comes back
 
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 
 from statewise.envs.batched_checks import examine_batched
 from statewise.envs.build import layout_of, make_tensor_env
 from statewise.envs.detection import Examined, Provisional, examine
 from statewise.envs.tensor import TensorEnv
+from statewise.envs.token_tasks import make_task
+from statewise.envs.tokens import TokenSimulators, layout_of_task
 from statewise.envs.traits import Traits
 from statewise.errors import LimitError, UserError, describe
 from statewise.networks.actions import to_env
@@ -39,7 +42,9 @@ def check_env(spec: Spec, provisional: Provisional) -> tuple[TensorEnv | None, E
         env = make_tensor_env(spec.env)
         layout = _check_tensor_env(env).seen_by(spec.network)
         layout = replace(layout, masked=layout.masked and spec.policy.masks)
-        return env, Examined(layout, Traits(), modules=[], wrapper_kinds=[])
+        return env, Examined(layout, Traits(time_limit=env.max_steps), [], [])
+    if spec.env.vector == "tokens":
+        return None, _check_token_task(spec)
     return None, examine_batched(spec) if spec.env.vector else examine(spec, provisional)
 
 
@@ -63,6 +68,19 @@ def check_shape(
             f"here is {memory / 2**30:,.1f} GiB. Lower replay.size, rollout.envs, "
             "rollout.steps or the widths."
         )
+    limit = examined.traits.time_limit
+    if spec.rollout.group_size and limit and limit > spec.rollout.steps:
+        raise UserError(
+            f"Groups hold whole episodes, which here last up to {limit:,} steps. "
+            f"Set rollout.steps={limit}."
+        )
+    if (spec.rollout.group_size or 1) > 1 and not examined.traits.repeats:
+        raise UserError(
+            f"The episodes of a group share a start, and {spec.env.label} does not repeat an "
+            "episode from the same seed and actions. It should draw from self.np_random."
+        )
+    if spec.rollout.group_size and spec.eval.labels:
+        raise UserError("eval.labels cannot be measured on groups.")
     if env is None and spec.eval.labels:
         raise UserError("eval.labels needs a tensor environment, to restart from any state.")
     return Findings(*examined, estimate, try_algorithm(spec, layout, source))
@@ -77,6 +95,18 @@ def check_numbers(spec: Spec, env: TensorEnv | None) -> None:
 def checked_numbers(spec: Spec) -> tuple[float, ...]:
     """The numbers that may differ within a shape, and that `check_numbers` reads."""
     return (spec.discount,) if spec.env.target else ()
+
+
+def _check_token_task(spec: Spec) -> Examined:
+    """Answers some prompts at random."""
+    layout, rng = layout_of_task(make_task(spec.env)), np.random.default_rng(0)
+    simulators = TokenSimulators(spec.env, layout, copies=100)
+    simulators.start_groups(rng, 1)
+    for _ in range(simulators.max_steps):
+        simulators.action[...] = rng.integers(simulators.end + 1, size=simulators.action.shape)
+        simulators.step()
+    traits = Traits(masks=True, time_limit=simulators.max_steps)
+    return Examined(layout.seen_by(spec.network), traits, [], [])
 
 
 def _check_tensor_env(env: TensorEnv) -> Layout:

@@ -41,6 +41,11 @@ def _size(spec: Spec, section: str, layout: Layout, outputs: int) -> _Size:
             work += layer.channels * layer.kernel**2 * layer.outputs
             units += layer.outputs
         inputs += layers[-1].outputs if layers else leaf.features
+    if spec.network == "transformer":
+        width, steps = network.width, spec.rollout.steps
+        dense = (inputs + outputs + 12 * width * network.depth) * width
+        units += network.depth * (20 * width + steps * width // 4)
+        return _Size(parameters + dense, units, work + dense)
     gates = [3 * network.width, network.width] if spec.network == "gru" else []
     sizes = [inputs, *gates, *[network.width] * network.depth, outputs]
     dense = sum((below + 1) * above for below, above in pairwise(sizes))

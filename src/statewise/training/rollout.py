@@ -44,6 +44,8 @@ class Actor:
         self.discounted.copy_(torch.where(ended, 0, discounted))
         for name, state in self.states.items():
             state.copy_(torch.where(ended[:, None], 0, chosen[name]))
+        for name in self.algorithm.unrecorded_states:
+            del chosen[name], states[name]
         fields = {
             "observation": observation,
             **chosen,
@@ -60,10 +62,12 @@ class Actor:
 
 
 class Rollout:
+    actor_class = Actor
+
     def __init__(
         self, algorithm: Algorithm, rewards: Rewards, envs: VectorEnv, backend: Backend, steps: int
     ) -> None:
-        self.actor, self.rewards, self.steps = Actor(algorithm, envs), rewards, steps
+        self.actor, self.rewards, self.steps = self.actor_class(algorithm, envs), rewards, steps
         self._act = self._acting(backend, steps)
         self._count = backend.stage("counting episodes", self._tally)
         self.recorded = self._act.outputs  # Each [time, copies, ...]
@@ -91,9 +95,10 @@ class Rollout:
 
     def _tally(self) -> dict[str, Tensor]:
         steps = Batch(**self.recorded)
-        ended = torch.maximum(steps.terminated, steps.truncated)
+        ended, alive = self._ends()
         steps.truncated[-1] = 1
-        self.rewards.returns.update(self.recorded["_discounted"].reshape(-1, 1))
+        counted = None if alive is None else alive.flatten()
+        self.rewards.returns.update(self.recorded["_discounted"].reshape(-1, 1), counted)
         return {
             "episodes": ended.sum(),
             "returns": (ended * self.recorded["_earned"]).sum(),
@@ -101,6 +106,10 @@ class Rollout:
             "terminations": steps.terminated.sum(),
             "nan_if_not_finite": nan_if_not_finite(steps.next_observation, steps.reward).sum(),
         }
+
+    def _ends(self) -> tuple[Tensor, Tensor | None]:
+        """1 at each step that ended an episode and, if some are padding, at each that is not."""
+        return torch.maximum(self.recorded["terminated"], self.recorded["truncated"]), None
 
     def trajectories(self) -> Batch:
         """Views of the latest ones, with raw observations and rewards."""

@@ -13,6 +13,7 @@ import torch
 from statewise.algorithms import Algorithm, Batch, Setup, diagnostics
 from statewise.algorithms.actor_critic import ActorCritic
 from statewise.algorithms.optimizers import Adam, Optimizer
+from statewise.algorithms.whole_episodes import WholeEpisodes
 from statewise.backends import make_backend
 from statewise.errors import RunError, UserError
 from statewise.generators import OwnGenerators
@@ -25,6 +26,7 @@ from statewise.training import columns
 from statewise.training.diagnostics import diagnose
 from statewise.training.environments import Environments
 from statewise.training.evaluation import Evaluator, means
+from statewise.training.group_rollout import GroupRollout
 from statewise.training.hyperparameters import Hyperparameters
 from statewise.training.learner import Learner
 from statewise.training.purity import no_python_state
@@ -37,7 +39,8 @@ Metrics = dict[str, float]
 
 def make_algorithm(setup: Setup) -> Algorithm:
     """`loss._target_` names an algorithm, or else an objective for the actor-critic."""
-    spec, kind = setup.spec, ActorCritic
+    spec = setup.spec
+    kind: type[Algorithm] = WholeEpisodes if spec.rollout.group_size else ActorCritic
     if inspect.isclass(locate(spec.loss.target, "loss._target_")):
         kind = locate_subclass(spec.loss.target, Algorithm, "loss._target_")
     with OwnGenerators(spec.seed):
@@ -47,6 +50,10 @@ def make_algorithm(setup: Setup) -> Algorithm:
         raise UserError(f"{loss} learns from transitions, so it needs recipe=off_policy.")
     if spec.replay.transitions and not algorithm.learns_from_transitions:
         raise UserError(f"{loss} learns from trajectories, and recipe={spec.recipe} has none.")
+    if algorithm.learns_from_episodes and not spec.rollout.group_size:
+        raise UserError(f"{loss} learns from whole episodes, so it needs recipe=groups.")
+    if spec.rollout.group_size and not algorithm.learns_from_episodes:
+        raise UserError(f"{loss} cannot learn from the padded episodes of recipe={spec.recipe}.")
     has_memory = any(x.state_size for x in algorithm.modules() if isinstance(x, Network))
     if has_memory and not algorithm.state_sizes:
         raise UserError(
@@ -75,18 +82,24 @@ class Training:
 
         seed_globals(spec.device, spec.seed)
         self.vector_env = envs.vector(spec.rollout.envs)
-        self.vector_env.start(self.streams.env)
+        self.rollout = self._started_rollout()
         self.policy.normalizer.center_on(self.vector_env.observe())
-        rollout = RolloutWithoutDummies if self.vector_env.has_dummy_steps else Rollout
-        self.rollout = rollout(
-            self.algorithm, self.rewards, self.vector_env, self.backend, spec.rollout.steps
-        )
         learner = TransitionLearner if spec.replay.transitions else Learner
         self.learner = learner(spec, self.layout, self.algorithm, self.rewards, self.backend)
         self.replay = self.learner.replay
         self.generation = 0
         self._generations_here = 0  # In this process.
         self._own_columns: Collection[str] = ()
+
+    def _started_rollout(self) -> Rollout:
+        envs, settings = self.vector_env, self.spec.rollout
+        parts = self.algorithm, self.rewards, envs, self.backend, settings.steps
+        if settings.group_size:
+            rollout = GroupRollout(*parts, settings.group_size)
+            rollout.start(self.streams.env)
+            return rollout
+        envs.start(self.streams.env)
+        return RolloutWithoutDummies(*parts) if envs.has_dummy_steps else Rollout(*parts)
 
     def run_generation(self) -> Metrics:
         """Gather, replay and update: one round of the outer loop of Algorithm 1."""

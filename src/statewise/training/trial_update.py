@@ -119,10 +119,13 @@ class _WithoutSimulators(Environments):
 
 class _Noise(VectorEnv):
     def __init__(self, copies: int, layout: Layout) -> None:
-        self.copies, self.layout = copies, layout
+        self.copies, self.layout, self._starts_alike = copies, layout, False
 
     def start(self, rng: np.random.Generator) -> None:
         """It has no episodes."""
+
+    def start_groups(self, rng: np.random.Generator, size: int) -> None:
+        self._starts_alike = True
 
     def observe(self) -> Tensor:
         layout, parts = self.layout, []
@@ -133,8 +136,9 @@ class _Noise(VectorEnv):
             if layout.is_bytes:
                 part = part.round().byte() if leaf.is_bytes else part.view(torch.uint8)
             parts.append(part)
-        return torch.cat(parts, -1)
+        rows = torch.cat(parts, -1)
+        return rows[:1].repeat(self.copies, 1) if self._starts_alike else rows
 
     def step(self, action: Tensor, noise: Tensor) -> Transition:
-        never = torch.zeros(self.copies)
+        never, self._starts_alike = torch.zeros(self.copies), False
         return Transition(self.observe(), torch.randn(self.copies), never, never)

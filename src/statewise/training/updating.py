@@ -16,7 +16,8 @@ def normalized(batch: Batch, algorithm: Algorithm) -> Batch:
 
 def update_normalizer(algorithm: Algorithm, fresh: Batch) -> None:
     if algorithm.policy.normalizer.on:
-        algorithm.policy.normalizer.update(fresh.observation.transpose(0, 1).flatten(0, 1))
+        alive = fresh.alive.T.flatten() if algorithm.learns_from_episodes else None
+        algorithm.policy.normalizer.update(fresh.observation.transpose(0, 1).flatten(0, 1), alive)
 
 
 def update_on(minibatch: Batch, algorithm: Algorithm) -> dict[str, Tensor]:

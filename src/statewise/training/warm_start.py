@@ -5,7 +5,7 @@ from statewise.files import flatten
 from statewise.networks.policy import Policy
 from statewise.networks.spaces import Layout
 from statewise.networks.stored import StoredPolicy, agree, answers
-from statewise.spec import Spec
+from statewise.spec import REMEMBERING, Spec
 
 PERCEPTRON_KEYS = ("width", "depth", "activation", "layer_norm")
 CONTINUOUS_KEYS = ("squash", "sigma.state_dependent")
@@ -39,7 +39,7 @@ def _check_settings(policy: Policy, source: StoredPolicy, spec: Spec, layout: La
     ours, theirs = flatten(spec.tree["policy"]), flatten(source.settings.model_dump())
     keys = ["_target_", *(key for key in ours | theirs if key.startswith("kwargs"))]
     if not spec.policy.target:
-        has_layers = spec.policy.depth or spec.network == "gru" or layout.has_images
+        has_layers = spec.policy.depth or spec.network in REMEMBERING or layout.has_images
         keys += [key for key in PERCEPTRON_KEYS if has_layers or key == "depth"]
         keys.append("convolutions")
     if policy.reals:
@@ -48,8 +48,12 @@ def _check_settings(policy: Policy, source: StoredPolicy, spec: Spec, layout: La
             keys.append("scale_actions")
     needed = [f"policy.{key}={theirs.get(key)}" for key in keys if ours.get(key) != theirs.get(key)]
     images = [[leaf.image for leaf in x.observation] for x in (layout, source.layout)]
-    if images[0] != images[1] or (spec.network == "gru") != (source.network_kind == "gru"):
-        needed.append(f"network={source.network_kind}")
+    kinds = policy.kind, source.policy.kind
+    memories = {kind.name if kind.name in REMEMBERING else None for kind in kinds}
+    if images[0] != images[1] or len(memories) > 1:
+        needed.append(f"network={kinds[1].name}")
+    elif policy.network.attends and kinds[0].context != kinds[1].context:
+        needed.append(f"rollout.steps={kinds[1].context}")
     if policy.critic_outputs != source.policy.critic_outputs:
         needed.append(f"critic.shared={bool(source.policy.critic_outputs)}")
     if policy.normalizer.active.tolist() != source.policy.normalizer.active.tolist():

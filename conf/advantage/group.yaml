@@ -1,0 +1,2 @@
+_target_: statewise.advantages.group
+scale: deviation

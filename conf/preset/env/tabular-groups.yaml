@@ -1,0 +1,3 @@
+# @package _global_
+# The exact metrics need a discount.
+gamma: 0.99

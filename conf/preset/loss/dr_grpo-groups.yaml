@@ -1,0 +1,3 @@
+# @package _global_
+update: {average: longest}
+advantage: {scale: none}

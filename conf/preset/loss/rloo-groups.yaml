@@ -1,0 +1,3 @@
+# @package _global_
+update: {average: episodes}
+advantage: {scale: leave_one_out}
