@@ -254,6 +254,32 @@ def counting(log_pi, log_mu, advantage, episode, margin):
     return -(advantage - advantage.mean()) * log_pi, counts
 
 
+class Reusing(Count):
+    """It writes every observation into one array."""
+
+    def reset(self, **options):
+        self.seen = getattr(self, "seen", np.zeros(1, np.float32))
+        self.seen[:] = super().reset(**options)[0]
+        return self.seen, {}
+
+    def step(self, action):
+        self.seen[:], *rest = super().step(action)
+        return self.seen, *rest
+
+
+class Late(Count):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return *super().step(action)[:4], {"action_mask": [1, 0]} if self.steps > 900 else {}
+
+
+class OnlyFirst(gymnasium.vector.VectorWrapper):
+    def action_masks(self):
+        return np.tile([True, False], (self.num_envs, 1))
+
+
 def mislabelled(num_envs, says=None):
     """It resets in the same step, and says what it is told to."""
     envs = gymnasium.vector.SyncVectorEnv(
@@ -268,6 +294,6 @@ def mislabelled(num_envs, says=None):
 
 for kind in (Spot, Static):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=10)
-for kind in (Skewed, Aim, Doors, Cockpit, Count):
+for kind in (Skewed, Aim, Doors, Cockpit, Count, Reusing, Late):
     gymnasium.register(f"{kind.__name__}-v0", kind)
 gymnasium.register("Mislabelled-v0", vector_entry_point=mislabelled)

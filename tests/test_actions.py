@@ -8,6 +8,7 @@ from torch import distributions
 
 import statewise
 import tasks
+from statewise.errors import EnvError
 from statewise.networks.distributions import Categorical, Gaussian, Mixed
 from support import Command, assert_close, exported, fit, task, train, training
 
@@ -75,6 +76,17 @@ def test_a_tensor_environment_can_give_masks(tmp_path):
 def test_a_mask_that_cannot_be_right_is_refused(here, wrong, words):
     with pytest.raises(statewise.UserError, match=words):
         statewise.train([*task("Doors"), f"env.kwargs.wrong={wrong}"])
+
+
+def test_a_mask_is_never_dropped_in_silence(here):
+    flattened = [
+        "env.kwargs.where=observation",
+        "env.wrappers=[gymnasium.wrappers.FlattenObservation]",
+    ]
+    with pytest.raises(EnvError, match="gave none when it was checked"):
+        fit(training(*task("Late"), "rollout.envs=1", "rollout.steps=950", "backend=torch"), 1)
+    with pytest.raises(statewise.UserError, match="A wrapper hides"):
+        statewise.train([*task("Doors"), *flattened])
 
 
 def test_masks_can_be_switched_off():

@@ -13,9 +13,20 @@ def mode(name):
     return f"env.kwargs.vector_kwargs.autoreset_mode={name}"
 
 
-@pytest.mark.parametrize("name", ["NextStep", "SameStep", "Disabled"])
-def test_every_step_that_is_learned_from_is_real(name):
-    run, cut = training(*COUNT, mode(name), "backend=torch"), 0
+OWN_SAME_STEP = ["env.id=tasks:Mislabelled-v0", "env.kwargs.says=SameStep"]
+ONLY_FIRST = "env.wrappers=[tasks.OnlyFirst]"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *(["env.id=tasks:Reusing-v0", mode(x)] for x in ("NextStep", "SameStep", "Disabled")),
+        OWN_SAME_STEP,
+    ],
+    ids=str,
+)
+def test_every_step_that_is_learned_from_is_real(settings):
+    run, cut = training(*COUNT, *settings, "backend=torch"), 0
     for _ in range(6):
         (row,) = fit(run, 1)
         steps = run.rollout.trajectories()
@@ -27,6 +38,14 @@ def test_every_step_that_is_learned_from_is_real(name):
         assert 1 <= row["episode_length"] <= 4 and 1 <= row["clock"] <= 4
         cut += int((steps.truncated * (1 - steps.terminated))[:, :-1].sum())
     assert cut > 0
+
+
+def test_a_wrappers_masks_are_kept_to_also_at_a_time_limit():
+    run = training(*COUNT, mode("SameStep"), ONLY_FIRST, "loss=pqn", "backend=torch")
+    fit(run, 2)
+    steps = run.rollout.trajectories()
+    assert not steps.action.any()
+    assert not steps.next_observation[..., -1][steps.terminated == 0].any()
 
 
 def test_scores_are_counted_beneath_wrappers_in_any_mode(tmp_path):
@@ -72,6 +91,8 @@ def test_a_resume_says_that_it_is_not_exact(tmp_path, monkeypatch):
         ("env.id=tasks:Mislabelled-v0 env.kwargs.says=NextStep", "that step paid a reward"),
         ("env.wrappers=[gymnasium.wrappers.vector.NormalizeObservation]", "keeps statistics"),
         ("env.wrappers=[gymnasium.wrappers.TimeAwareObservation]", "not a subclass of"),
+        (" ".join([*OWN_SAME_STEP, ONLY_FIRST, "loss=pqn"]), "needs the mask of the last obs"),
+        ("env.wrappers=[gymnasium.wrappers.vector.DictInfoToList]", "should be a dict of arrays"),
         ("env.kwargs.num_envs=9", "use rollout.envs"),
     ],
 )

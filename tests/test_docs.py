@@ -34,6 +34,9 @@ def shrunk(words, page):
     kept = [
         word for word in words if not word.startswith(("hydra", "total_steps=", "generations="))
     ]
+    if page.name == "sequences.md" or any(word.startswith("env=tokens") for word in words):
+        whole_episodes = [word for word in TINY if not word.startswith("rollout.steps")]
+        return [*kept, *whole_episodes, "rollout.group_size=2"]
     if page.name in ("results.md", "clusters.md"):  # Many shapes, each slow to compile.
         kept.append("backend=torch")
     if page.name == "results.md" and study and words[1] != "figure1":
@@ -80,7 +83,7 @@ def test_the_code_in_the_manual_is_that_of_the_examples():
     page, folder = ROOT / "docs/extending.md", ROOT / "examples/own"
     files = [file.read_text() for file in folder.rglob("*.*") if file.suffix in (".py", ".yaml")]
     *quoted, environment = blocks(page, "python")
-    for block in quoted + blocks(page, "yaml"):
+    for block in quoted + blocks(page, "yaml") + blocks(ROOT / "docs/sequences.md", "python"):
         assert any(block in text for text in files), block
     exec(environment, shown := {})
     exec((folder / "my_envs.py").read_text().replace("gymnasium.register", "#"), kept := {})

@@ -10,7 +10,8 @@ from torch import nn
 
 import statewise
 from statewise.advantages import Steps, q_retrace
-from support import assert_close, fit, gradient, task, train, training, weights
+from statewise.runs.plan import stop_at
+from support import assert_close, fit, gradient, spec, task, train, training, weights
 
 BACKENDS = pytest.mark.parametrize("backend", ["auto", "torch"])
 SMALL = ["policy.width=16", "rollout.envs=4", "rollout.steps=40", "replay.warmup=0"]
@@ -280,3 +281,16 @@ def test_a_pair_that_makes_no_sense_is_refused_by_name(here, overrides, words):
     with pytest.raises(statewise.UserError, match=words):
         statewise.train(overrides)
     assert list(here.iterdir()) == []
+
+
+def test_exploration_noise_is_the_runs_own_after_init_from(tmp_path):
+    settings = ["env=pendulum", "loss=td3", *SMALL, "critic.width=4", "update.minibatches=2"]
+    settings += ["generations=1", "backend=torch", "eval.max_steps=2"]
+    (first,) = train(tmp_path / "first", *settings)
+    (run,) = train(tmp_path / "next", *settings, f"init_from={first.path}", "policy.sigma.init=0.7")
+    assert_close(run.policy().policy.log_std.detach().exp(), [0.7], 1e-6)
+
+
+def test_a_studys_rungs_lie_after_the_warm_up():
+    settings = spec("env=cartpole", "loss=dqn", "generations=108")  # 8 of them are the warm-up.
+    assert [stop_at(settings, share) for share in (0.001, 0.25, 1)] == [9, 33, 108]

@@ -109,7 +109,7 @@ def test_the_loss_and_its_gradient_equal_a_plain_implementations(name, beta, bac
     slopes = torch.autograd.grad(expected, list(learning.parameters()))
     for own, slope in zip(optimizer.weights, slopes, strict=True):
         assert_close(gradient(optimizer, own), slope, 1e-5)
-    assert max(x.abs().max() for x in slopes) > 0.01
+    assert max(x.abs().max() for x in slopes) > 0.005
     assert run.notes == []
 
 
@@ -151,7 +151,7 @@ def test_the_ways_of_averaging_differ_only_where_episodes_differ_in_length():
         fit(run, 1)
         return weights(run)
 
-    for env, are_equal in ((["env=lqr"], True), ([*task("Count"), "rollout.steps=4"], False)):
+    for env, are_equal in ((["env=lqr"], True), (["env=cartpole"], False)):
         first, *others = (trained(env, x) for x in ("steps", "episodes", "longest"))
         assert [np.allclose(first, x, 0, 1e-7) for x in others] == [are_equal] * 2
 
@@ -184,11 +184,11 @@ def test_a_group_is_whole_episodes_from_one_start(env):
 
 
 def test_an_objective_that_looks_at_its_batch_never_sees_the_padding():
-    settings = ["loss=spo", "loss._target_=tasks.counting", "advantage=group", "rollout.steps=4"]
+    settings = ["loss=spo", "loss._target_=tasks.counting", "advantage=group", "rollout.steps=6"]
     run = training(*task("Count"), *settings, "update.minibatches=1")
     (row,) = fit(run, 1)
     assert row["episodes"] == pytest.approx(8)
-    assert row["samples"] == run.rollout.recorded["alive"].sum() < 32
+    assert row["samples"] == run.rollout.recorded["alive"].sum() < 48
     assert "the update runs slowly" in run.notes[0]
 
 

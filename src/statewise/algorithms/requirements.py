@@ -34,6 +34,8 @@ def has_no_objective(setup: Setup, *also_off: str) -> None:
 def has_fixed_sigma(setup: Setup) -> None:
     needs_squash(setup, "tanh", "sin", "none")
     has_no_objective(setup, "policy.sigma.state_dependent")
+    setup.policy.set_std(setup.spec.policy.sigma.init)  # Also after init_from.
+    setup.unused.pop("policy.sigma.init", None)
     for key in ("min", "max", "log"):
         setup.unused[f"policy.sigma.{key}"] = (
             f"loss={setup.spec.loss.name} does not learn its sigma"

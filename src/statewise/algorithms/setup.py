@@ -53,6 +53,8 @@ class Setup:
                         f"{section}.depth=0 leaves no hidden layer"
                     )
         self.unused["update.sequence_steps"] = "no network has memory that is unrolled"
+        if spec.init_from:
+            self.unused["policy.sigma.init"] = "sigma comes from init_from"
         if not layout.action.reals:
             keys = ("policy.sigma", "policy.squash", "policy.scale_actions")
             self.unused |= dict.fromkeys(keys, "the actions are discrete")

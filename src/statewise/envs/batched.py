@@ -12,9 +12,10 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from statewise.envs.build import add_wrappers, make_vector_env
-from statewise.envs.masks import METHOD, MaskReader
+from statewise.envs.masks import LATE_MASK, METHOD, MaskReader
 from statewise.envs.simulator import numbers_in
 from statewise.envs.simulators import Simulators, fault
+from statewise.envs.traits import Traits
 from statewise.errors import EnvError, UserError
 from statewise.generators import OwnGenerators
 from statewise.networks.actions import split_rows
@@ -24,33 +25,45 @@ from statewise.spec import Env
 
 # Copy i gets a seed plus i, and EnvPool takes 31 bits. Evaluation's seeds lie above training's.
 SEEDS, EVALUATION_SEEDS = 2**29, 2**30
+ENVPOOLS_OWN = ("env_id", "elapsed_step", "reward", "terminated")  # Keys of its info.
 
 
 class Batched:
     """The simulator with its wrappers, which gives each copy's results apart."""
 
     def __init__(self, settings: Env, copies: int, seed: int, cores: int = 1, **extra: Any) -> None:
-        self._ledger = _Ledger(make_vector_env(settings, copies, seed, cores, **extra))
+        self._ledger = _Ledger(_without_same_step(settings, copies, seed, cores, **extra))
         self.envs: VectorEnv = add_wrappers(self._ledger, settings)
         self._seed = None if settings.vector == "envpool" else seed  # That took it when made.
         self._space = batch_space(self.envs.single_observation_space, copies)
         self.mode = _autoreset_mode(self.envs, settings)
-        self._masks = _mask_method(self.envs)
+        self.masks = _mask_method(self.layers)
 
     @property
     def unshaped_reward(self) -> np.ndarray:
         return self._ledger.reward
 
+    @property
+    def layers(self) -> list[Any]:
+        """Each wrapper from the outermost inwards, and then the simulator itself."""
+        layers: list[Any] = [self.envs]
+        while isinstance(layers[-1], gymnasium.vector.VectorWrapper):
+            layers.append(layers[-1].env)
+        return layers
+
     def reset(self) -> tuple[Any, dict[str, Any]]:
-        return self.envs.reset(seed=self._seed)
+        seen, info = self.envs.reset(seed=self._seed)
+        if not isinstance(info, Mapping):
+            raise TypeError(f"its info should be a dict of arrays, not a {type(info).__name__}")
+        return seen, info
 
     def observations(self, batch: Any) -> list[Any]:
         return list(iterate(self._space, batch))
 
     def infos(self, info: Mapping[str, Any], with_masks: bool) -> list[dict[str, Any]]:
         infos = [info_of(info, index) for index in range(self.envs.num_envs)]
-        if with_masks and self._masks:
-            return [{MASK: mask} | own for mask, own in zip(self._masks(), infos, strict=True)]
+        if with_masks and self.masks:
+            return [{MASK: mask} | own for mask, own in zip(self.masks(), infos, strict=True)]
         return infos
 
 
@@ -61,9 +74,16 @@ class BatchedSimulators(Simulators):
     """
 
     def __init__(
-        self, settings: Env, layout: Layout, copies: int, seed: int = 0, cores: int = 1
+        self,
+        settings: Env,
+        layout: Layout,
+        copies: int,
+        traits: Traits,
+        seed: int = 0,
+        cores: int = 1,
     ) -> None:
         super().__init__(settings, layout, copies)
+        self._watches_for_masks = traits.watches_for_masks
         self._seed, self._cores = seed, cores
         self._batched: Batched | None = None
         self._masks = MaskReader(layout.action)
@@ -111,6 +131,8 @@ class BatchedSimulators(Simulators):
         seen, reward, terminated, truncated, info = batched.envs.step(
             nested(actions.leaves, batches)
         )
+        if self._watches_for_masks and MASK in info:
+            raise EnvError(LATE_MASK)
         self.reward[:], self.terminated[:], self.truncated[:] = reward, terminated, truncated
         dummy, self._ended = self._ended, (self.terminated + self.truncated) > 0
         self._earned += batched.unshaped_reward
@@ -167,7 +189,8 @@ class BatchedSimulators(Simulators):
 
     def _record_episode(self, index: int, info: Any) -> None:
         if self._counted[index]:
-            self._infos.append(numbers_in(info))
+            ours = ENVPOOLS_OWN if self.settings.vector == "envpool" else ()
+            self._infos.append({k: x for k, x in numbers_in(info).items() if k not in ours})
             self._unshaped_returns.append(float(self._earned[index]))
         self._earned[index] = 0
         if self._rng is None:
@@ -239,12 +262,30 @@ def _autoreset_mode(envs: VectorEnv, settings: Env) -> AutoresetMode:
     return AutoresetMode(mode)
 
 
-def _mask_method(envs: VectorEnv) -> Callable[[], Any] | None:
-    inner = envs.unwrapped
-    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
-        has_method = inner.call("has_wrapper_attr", METHOD)[0]
-        return partial(inner.call, METHOD) if has_method else None
-    return getattr(inner, METHOD, None)
+def _without_same_step(settings: Env, *arguments: int, **extra: Any) -> VectorEnv:
+    """Gymnasium's own classes leave the reset to us, where they would do it in the same step.
+
+    The transitions are the same. But they keep no copy of an episode's last observation, so a reset
+    may overwrite it, and its action mask could no longer be asked for.
+    """
+    options = settings.kwargs.get("vector_kwargs")
+    if isinstance(options, dict) and options.get("autoreset_mode") == AutoresetMode.SAME_STEP.value:
+        extra["vector_kwargs"] = options | {"autoreset_mode": AutoresetMode.DISABLED}
+    envs = make_vector_env(settings, *arguments, **extra)
+    if isinstance(envs, SyncVectorEnv) and envs.autoreset_mode == AutoresetMode.SAME_STEP:
+        envs.autoreset_mode = AutoresetMode.DISABLED
+    return envs
+
+
+def _mask_method(layers: list[Any]) -> Callable[[], Any] | None:
+    for layer in layers:
+        if callable(method := getattr(layer, METHOD, None)):
+            return method
+    inner = layers[-1]
+    is_gymnasiums = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
+    if is_gymnasiums and inner.call("has_wrapper_attr", METHOD)[0]:
+        return partial(inner.call, METHOD)
+    return None
 
 
 class OneCopy(gymnasium.Env):

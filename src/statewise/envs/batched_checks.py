@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import vector
+from gymnasium.vector import AutoresetMode
 
 from statewise.envs.batched import Batched, BatchedSimulators
 from statewise.envs.detection import Examined, refuse_normalizers
-from statewise.envs.masks import MaskReader
+from statewise.envs.masks import MaskReader, refuse_hidden_mask
 from statewise.envs.traits import Traits
 from statewise.errors import UserError, describe
 from statewise.networks.actions import to_env
@@ -32,15 +33,24 @@ def examine_batched(spec: Spec) -> Examined:
     with closing(batched.envs):
         envs: Any = batched.envs
         layout = Layout.of(envs.single_observation_space, envs.single_action_space)
-        layers = [envs]
-        while isinstance(layers[-1], vector.VectorWrapper):
-            layers.append(layers[-1].env)
+        layers = batched.layers
         refuse_normalizers(layers)
-        layout = replace(layout, masked=masks and _gives_masks(batched, layout))
-    with closing(BatchedSimulators(settings, layout, COPIES)) as simulators:
+        if settings.vector == "envpool" and layers[-1].config["max_num_players"] > 1:
+            raise UserError(f"env.id={settings.id} has several players, and a run trains one.")
+        masked = masks and _gives_masks(batched, layout)
+        wants_masks = masks and bool(layout.action.counts)
+        if wants_masks and not masked:
+            refuse_hidden_mask(layer.single_observation_space for layer in layers)
+    layout = replace(layout, masked=masked)
+    traits = Traits(
+        masks=masked,
+        watches_for_masks=wants_masks and not masked,
+        loses_last_mask=masked and bool(batched.masks) and batched.mode == AutoresetMode.SAME_STEP,
+    )
+    with closing(BatchedSimulators(settings, layout, COPIES, traits)) as simulators:
         _first_steps(simulators)
     kinds = [_kind(wrapper) for wrapper in reversed(layers[: len(settings.wrappers)])]
-    return Examined(layout.seen_by(spec.network), Traits(masks=layout.masked), [], kinds)
+    return Examined(layout.seen_by(spec.network), traits, [], kinds)
 
 
 def _kind(wrapper: Any) -> str:

@@ -26,7 +26,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from torch.utils._pytree import tree_map
 
 from statewise.envs.build import layout_of
-from statewise.envs.masks import Masked, made_allowed
+from statewise.envs.masks import Masked, made_allowed, refuse_hidden_mask
 from statewise.envs.observations import empty_rows, observation_writer
 from statewise.envs.simulator import LocalSimulator, as_number, spaces_of
 from statewise.envs.snapshot import (
@@ -92,12 +92,16 @@ def _examine(
         kinds = ["other"] * len(settings.wrappers)
     stacks = any(isinstance(x, wrappers.FrameStackObservation) for x in layers(first.env))
     plain = Traits(masks=first.masks is not None)
+    wants_masks = first.masks is not None and bool(layout.action.counts)
+    if wants_masks and first.masks and not first.masks.has_found:
+        refuse_hidden_mask(layer.observation_space for layer in layers(first.env))
 
     def found(traits: Traits, modules: list[str]) -> Examined:
         masked = bool(first.masks and first.masks.has_found)
         traits = replace(
             traits, masks=masked, stacks_frames=stacks, time_limit=_time_limit(first.env)
         )
+        traits = replace(traits, watches_for_masks=wants_masks and not masked)
         return Examined(replace(layout, masked=masked), traits, modules, kinds)
 
     def isolated(traits: Traits) -> Examined:

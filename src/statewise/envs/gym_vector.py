@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from statewise.envs.masks import LATE_MASK
 from statewise.envs.remote import RemoteSimulator, SimulatorProcess, homes_of
 from statewise.envs.simulator import LocalSimulator, Simulator, as_number, numbers_in
 from statewise.envs.simulators import Simulators, fault
@@ -19,7 +20,7 @@ from statewise.envs.traits import Traits
 from statewise.errors import EnvError, describe, system_fault
 from statewise.networks.actions import split_rows
 from statewise.networks.leaves import nested
-from statewise.networks.spaces import Layout
+from statewise.networks.spaces import MASK, Layout
 from statewise.spec import Env
 
 SEEDS = 2**31  # Training episodes have seeds below this, and evaluation episodes from it up.
@@ -131,6 +132,7 @@ class GymVectorEnv(Simulators):
         self._begin_step()
         records, actions = self.action.tolist(), self._actions(self.action)
         rewards, write, ended = [0.0] * self.copies, self._write, []
+        watches_for_masks = self.traits.watches_for_masks
         if self._side_by_side:
             self._begin_steps(actions)
         try:
@@ -140,6 +142,8 @@ class GymVectorEnv(Simulators):
                     actions[index]
                 )
                 write(copy.next_observation, observation)
+                if watches_for_masks and isinstance(info, dict) and MASK in info:
+                    raise EnvError(LATE_MASK)
                 rewards[index] = reward if isinstance(reward, float) else as_number(reward)
                 copy.actions.append(records[index])
                 if terminated or truncated:

@@ -1,6 +1,6 @@
 """Action masks: where an environment may give them, and the forms that they may have."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from operator import getitem
 from typing import Any, NamedTuple
@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from statewise.errors import EnvError
+from statewise.errors import EnvError, UserError
 from statewise.networks.leaves import nested
 from statewise.networks.spaces import MASK, Actions
 
 METHOD = "action_masks"
+LATE_MASK = (
+    "The environment gave an action mask, and gave none when it was checked. Give one from every "
+    "reset, or ignore them with policy.masks=false"
+)
 _CONTAINERS = (np.ndarray, list, tuple, Mapping, type(None))
 
 
@@ -84,6 +88,15 @@ class MaskReader:
                 part = reduce(getitem, leaf.path, given)
                 parts.append(np.ones(leaf.features) if part is None else part)
         return parts
+
+
+def refuse_hidden_mask(observation_spaces: Iterable[gymnasium.Space]) -> None:
+    """For an environment that gives no masks, with the space of each of its layers."""
+    if any(isinstance(x, gymnasium.spaces.Dict) and MASK in x.spaces for x in observation_spaces):
+        raise UserError(
+            f"A wrapper hides the observation's '{MASK}', so forbidden actions would be taken. "
+            "Remove it, since a Dict needs no flattening, or set policy.masks=false."
+        )
 
 
 def made_allowed(action: Any, mask: np.ndarray, actions: Actions, seed: int) -> Any:

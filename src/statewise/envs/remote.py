@@ -13,6 +13,7 @@ from statewise.envs.snapshot import Snapshot, modules_of, shared_state
 from statewise.envs.traits import Traits
 from statewise.errors import EnvError, KilledError, UserError, describe, system_fault
 from statewise.generators import OwnGenerators
+from statewise.networks.spaces import MASK
 from statewise.processes.child import POLL_SECONDS, Child, Parent
 from statewise.processes.threads import one_thread
 from statewise.spec import Env
@@ -134,6 +135,8 @@ class _Host:
         for index, action in actions:
             observation, reward, terminated, truncated, info = self._simulators[index].step(action)
             numbers = numbers_in(info) if terminated or truncated else {}
+            if self._traits.watches_for_masks and isinstance(info, dict) and MASK in info:
+                numbers[MASK] = 1
             flags = bool(terminated), bool(truncated)
             # The next copy may write its observation into the same array.
             steps.append((deepcopy(observation), as_number(reward), *flags, numbers))

@@ -110,6 +110,13 @@ class Policy(nn.Module):
         return torch.from_numpy(np.concatenate([uniform, normal], -1))
 
     @torch.no_grad()
+    def set_std(self, std: float) -> None:
+        if self.learns_log:
+            self.get_parameter("log_std").fill_(math.log(std))
+        else:
+            self.get_parameter("std").fill_(std)
+
+    @torch.no_grad()
     def clip_std(self) -> None:
         """Put sigma back between policy.sigma.min and policy.sigma.max."""
         if not (self.reals and self.has_std_bounds):

@@ -186,7 +186,7 @@ def _values(runs: Sequence[Run], keys: Sequence[str]) -> str:
 
 
 def _held(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:
-    return [key for key in keys if any(key in run.settings for run in runs)]
+    return [key for key in keys if any(run.uses(key) for run in runs)]
 
 
 def _value(runs: Sequence[Run], key: str) -> Any:
@@ -238,8 +238,13 @@ def _names_show(key: str, groups: Groups) -> bool:
     return all(f" {typed_as(key)}=" in f" {name}" for name in groups)
 
 
+def _is_in_play(key: str, run: Run) -> bool:
+    return key not in run.settings or run.uses(key)
+
+
 def _is_unasked(key: str, groups: Groups) -> bool:
     """Whether the variants differ in this key by more than the user asked for."""
+    groups = {name: runs for name, runs in groups.items() if _is_in_play(key, runs[0])}
     section = key.partition(".")[0]
     option = f"{section}.name"
     if key != option and len({run.settings.get(option) for run in runs_of(groups)}) > 1:

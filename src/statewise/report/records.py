@@ -37,6 +37,7 @@ class Run:
     error: str = ""
     overrides: list[str] = field(default_factory=list)
     typed: frozenset[str] = frozenset()  # The keys and groups that the user set.
+    unused: frozenset[str] = frozenset()  # Keys and sections that had no effect on it.
     score_range: tuple[float, float] | None = None
     cost: Cost | None = None
     budget_steps: int | None = None
@@ -85,6 +86,9 @@ class Run:
             return self.score
         return read_measure(RunFolder(self.path), name)
 
+    def uses(self, key: str) -> bool:
+        return key in self.settings and not any(f"{key}.".startswith(f"{x}.") for x in self.unused)
+
     def was_typed(self, key: str) -> bool:
         """Whether the user set this key, or a section that holds it."""
         if key.endswith(".name"):
@@ -128,6 +132,7 @@ def _checked(folder: RunFolder, config: dict[str, Any], result: dict[str, Any]) 
         path=folder.path,
         settings=settings,
         task=wrapped_task(settings, kinds, shaped),
+        unused=frozenset(map(str, result.get("unused") or [])),
         seed=int(config["seed"]),
         status=status,
         score=float(result["score"]) if status == "finished" else None,

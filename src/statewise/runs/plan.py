@@ -91,4 +91,6 @@ def _balance(groups: list[Task], parts: list[int], workers: int) -> None:
 
 
 def stop_at(spec: Spec, share: float) -> int:
-    return max(1, math.ceil(spec.budget * share))
+    """The generation at this share of those that follow any warm-up."""
+    warmup = math.ceil(spec.replay.warmup / spec.steps_per_generation)
+    return min(warmup + max(1, math.ceil((spec.budget - warmup) * share)), spec.budget)

@@ -184,6 +184,7 @@ class Recorder(Callback):
             generation=self.history.generations,
             env_steps=self.history.steps,
             prefill_steps=self.training.prefill_steps,
+            unused=sorted(self.training.setup.unused),
             best_score=self.best["score"],
             best_generation=self.best.get("generation"),
             notes=list(dict.fromkeys(notes)),

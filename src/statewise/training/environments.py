@@ -44,7 +44,9 @@ class Environments:
         if spec.env.vector == "tokens":
             return TokenSimulators(spec.env, self.layout, copies, spec.seed)
         if spec.env.vector:
-            return BatchedSimulators(spec.env, self.layout, copies, spec.seed, self.cores)
+            return BatchedSimulators(
+                spec.env, self.layout, copies, self.traits, spec.seed, self.cores
+            )
         return GymVectorEnv(spec.env, self.layout, copies, self.traits, spec.seed, self.cores)
 
     def for_evaluation(self) -> tuple[VectorEnv, int]:

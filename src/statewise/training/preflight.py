@@ -83,7 +83,7 @@ def check_shape(
         raise UserError("eval.labels cannot be measured on groups.")
     if env is None and spec.eval.labels:
         raise UserError("eval.labels needs a tensor environment, to restart from any state.")
-    return Findings(*examined, estimate, try_algorithm(spec, layout, source))
+    return Findings(*examined, estimate, try_algorithm(spec, layout, examined.traits, source))
 
 
 def check_numbers(spec: Spec, env: TensorEnv | None) -> None:

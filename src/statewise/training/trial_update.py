@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from statewise.algorithms import Algorithm, diagnostics
+from statewise.components import Estimator
 from statewise.envs.traits import Traits
 from statewise.envs.vector import Transition, VectorEnv
 from statewise.errors import UserError, describe, system_fault
@@ -29,7 +30,9 @@ APPLIED_BY_THE_ALGORITHM = (
 )
 
 
-def try_algorithm(spec: Spec, layout: Layout, source: StoredPolicy | None) -> dict[str, str]:
+def try_algorithm(
+    spec: Spec, layout: Layout, traits: Traits, source: StoredPolicy | None
+) -> dict[str, str]:
     """Raises UserError if runs of this shape cannot train. Returns why keys have no effect."""
     make_callbacks(spec)
     with tempfile.TemporaryDirectory() as folder:
@@ -56,10 +59,21 @@ def try_algorithm(spec: Spec, layout: Layout, source: StoredPolicy | None) -> di
         raise UserError(
             f"A trial update with loss={spec.loss.name} raised {describe(error)}.{hint}"
         ) from error
+    if traits.loses_last_mask and _values_actions(training.algorithm):
+        raise UserError(
+            f"At a time limit, loss={spec.loss.name} needs the mask of the last observation, and "
+            "this simulator has reset by the time that action_masks() is called. Give the masks in "
+            "its info and final_info, or use another autoreset mode."
+        )
     if spec.eval.labels and not sees_only_the_state(training.algorithm):
         raise UserError("eval.labels cannot be measured with memory, or with action masks.")
     columns.check_names(diagnostics.columns(learned), spec)
     return _never_read(training) | training.setup.unused
+
+
+def _values_actions(algorithm: Algorithm) -> bool:
+    estimators = (x for x in algorithm.modules() if isinstance(x, Estimator))
+    return algorithm.is_greedy or any(estimator.asks_for_q for estimator in estimators)
 
 
 def _never_read(training: Training) -> dict[str, str]:
