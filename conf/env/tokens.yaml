@@ -8,7 +8,7 @@ env:
   vector: tokens
   kwargs: {task: reverse, symbols: 4, length: 7}
   score_range: [0, 1]
-total_steps: 4_000_000
+total_steps: 6_000_000
 policy: {activation: relu}
 critic: {activation: relu}
 eval: {episodes: 256}

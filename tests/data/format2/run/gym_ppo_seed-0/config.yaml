@@ -40,6 +40,7 @@ entropy:
 rollout:
   envs: 4
   steps: 10
+  group_size: null
 replay:
   size: 0
   sample: 0
@@ -54,6 +55,8 @@ update:
   advantages: standardized
   target_kl: null
   sequence_steps: 16
+  average: steps
+  reference_kl: null
 policy:
   _target_: null
   kwargs: {}

@@ -44,6 +44,7 @@ entropy:
 rollout:
   envs: 2
   steps: 10
+  group_size: null
 replay:
   size: 2
   sample: 1
@@ -58,6 +59,8 @@ update:
   advantages: raw
   target_kl: null
   sequence_steps: 16
+  average: steps
+  reference_kl: null
 policy:
   _target_: null
   kwargs: {}
