@@ -257,9 +257,9 @@ def counting(log_pi, log_mu, advantage, episode, margin):
 class Reusing(Count):
     """It writes every observation into one array."""
 
-    def reset(self, **options):
+    def reset(self, *, seed=None, options=None):
         self.seen = getattr(self, "seen", np.zeros(1, np.float32))
-        self.seen[:] = super().reset(**options)[0]
+        self.seen[:] = super().reset(seed=seed)[0]
         return self.seen, {}
 
     def step(self, action):

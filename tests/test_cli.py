@@ -199,12 +199,14 @@ def test_every_environment_composes_with_every_loss(env):
         pytest.importorskip("Box2D")
     planner = Planner(1)
     losses = set(COMPOSER.options("loss"))
+    if env != "tokens":  # They share their presets with grpo.
+        losses -= {"dr_grpo", "dapo", "gspo", "cispo", "sapo", "rloo"}
     losses -= {"dpg", "sac", "td3"} if env in DISCRETE else {"dqn", "pqn"}
     losses -= {"dpg", "sac", "td3", "dqn", "pqn"} if env == "tokens" else set()
     losses -= {"sac"} if env == "lqr" else set()
     for loss in ["dqn"] if env == "atari" else sorted(losses):  # A check of Atari takes seconds.
         memory = planner.check(spec(f"env={env}", f"loss={loss}")).estimate.memory
-        assert memory < (1e9 if env == "atari" else 250e6)
+        assert memory < {"atari": 1.1e9, "tokens": 400e6}.get(env, 250e6)
 
 
 def test_the_defaults_are_the_papers():

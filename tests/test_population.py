@@ -12,7 +12,8 @@ TINY = ["env=pendulum", "policy.width=4", "critic.width=4", "rollout.envs=2", "r
 TINY += ["update.epochs=1", "update.minibatches=2", "generations=3", "eval.every=3"]
 TINY += ["eval.episodes=2", "eval.max_steps=10", "schedule.lr=1", "optimizer.max_grad_norm=null"]
 OWN = [f"loss=spo loss._target_=ideas.{x}" for x in ("centred", "noisy", "through_numpy")]
-BUNDLED = [f"loss={name}" for name in COMPOSER.options("loss")]
+LIKE_GRPO = ("dr_grpo", "dapo", "cispo", "sapo", "rloo")
+BUNDLED = [f"loss={name}" for name in COMPOSER.options("loss") if name not in LIKE_GRPO]
 
 
 @pytest.mark.parametrize("backend", ["auto", "torch"])
@@ -24,7 +25,9 @@ def test_a_run_has_the_same_bits_alone_and_after_one_that_diverges(tmp_path, los
     if loss in ("loss=sac", "loss=td3", "loss=dqn"):
         settings += ["replay.warmup=0", "replay.sample=8"]
     if spec(*loss.split()).recipe == "groups":
-        settings = [x for x in settings if not x.startswith(("critic.", "rollout.steps"))]
+        settings = [
+            x for x in settings if not x.startswith(("critic.", "policy.", "rollout.steps"))
+        ]
         settings += ["rollout.group_size=2", "env=lqr"]
         settings.remove("env=pendulum")
     if loss in ("loss=dqn", "loss=pqn"):

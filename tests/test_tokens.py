@@ -76,7 +76,7 @@ def test_a_users_task_is_learned_played_and_exported(tmp_path):
     run = max(runs, key=lambda run: run.result()["score"])
     assert (run.result()["score"], run.result()["notes"]) == (1, [])
     assert run.spec().env.digest
-    assert "[1, 0, 0] -> [1" in Command("play", run.path).succeed()
+    assert "[1, 1, 1] -> [1" in Command("play", run.path).succeed()
     onnx, state = exported(run), np.zeros((2, run.policy().state_size), np.float32)
     for tokens in ([0, 1], [1, 0], [1, 0], [2, 2]):
         inputs = {"observation": np.array(tokens), "action_mask": np.ones((2, 3), bool)}

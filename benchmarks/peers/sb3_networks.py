@@ -9,6 +9,7 @@ import torch
 from gymnasium import wrappers
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -31,6 +32,19 @@ class GruAsLstm(nn.GRU):
     def forward(self, inputs: Tensor, state: tuple) -> tuple:
         outputs, hidden = super().forward(inputs, state[0])
         return outputs, (hidden, state[1])
+
+
+class AfterTheFirstGeneration(BaseCallback):
+    """Our steady rate leaves that out too."""
+
+    steps, began = 0, 0.0
+
+    def _on_rollout_start(self) -> None:
+        if not self.steps:
+            self.steps, self.began = self.model.num_timesteps, time.perf_counter()
+
+    def _on_step(self) -> bool:
+        return True
 
 
 def minatar() -> gymnasium.Env:
@@ -74,10 +88,9 @@ model = algorithm(
     device="cpu",
     seed=settings.get("seed", 0),
 )
-model.learn(1)  # One generation, which our steady rate leaves out too.
-began, first = time.perf_counter(), model.num_timesteps
-model.learn(settings["total"] - first, reset_num_timesteps=False)
-rate, score = (model.num_timesteps - first) / (time.perf_counter() - began), 0
+watch = AfterTheFirstGeneration()
+model.learn(settings["total"], callback=watch)
+rate, score = (model.num_timesteps - watch.steps) / (time.perf_counter() - watch.began), 0
 if episodes := settings.get("episodes"):
     envs = make_vec_env(lambda: wrappers.TimeLimit(make(), 10_000), 4, seed=2**31)
     score, _ = evaluate_policy(model, envs, episodes)

@@ -93,8 +93,6 @@ def _examine(
     stacks = any(isinstance(x, wrappers.FrameStackObservation) for x in layers(first.env))
     plain = Traits(masks=first.masks is not None)
     wants_masks = first.masks is not None and bool(layout.action.counts)
-    if wants_masks and first.masks and not first.masks.has_found:
-        refuse_hidden_mask(layer.observation_space for layer in layers(first.env))
 
     def found(traits: Traits, modules: list[str]) -> Examined:
         masked = bool(first.masks and first.masks.has_found)
@@ -184,6 +182,8 @@ def _first_steps(simulator: LocalSimulator, layout: Layout) -> None:
     write = observation_writer(layout)
     try:
         write(row, observation := simulator.reset(1))
+        if simulator.masks and layout.action.counts and not simulator.masks.has_found:
+            refuse_hidden_mask(layer.observation_space for layer in layers(simulator.env))
         action = _allowed(_actions(simulator.env, 1)[0], observation, layout, 0)
         observation, reward, _, _, _ = simulator.step(action)
         write(row, observation)

@@ -95,7 +95,7 @@ def refuse_hidden_mask(observation_spaces: Iterable[gymnasium.Space]) -> None:
     if any(isinstance(x, gymnasium.spaces.Dict) and MASK in x.spaces for x in observation_spaces):
         raise UserError(
             f"A wrapper hides the observation's '{MASK}', so forbidden actions would be taken. "
-            "Remove it, since a Dict needs no flattening, or set policy.masks=false."
+            "Remove it, since a Dict needs no flattening, or set policy.masks=false"
         )
 
 

@@ -17,10 +17,11 @@ class Traits:
     own_process: bool = False  # Its copies would disturb each other in one process.
     repeats: bool = True  # The same seed and actions give the same episode, whatever came before.
     masks: bool = False  # Its observations come with action masks, as `masks.Masked`.
-    watches_for_masks: bool = False  # The checks met none, and one that came now would be missed.
+    # The checks met no mask, and one that came now would be missed.
+    watches_for_masks: bool = field(default=False, compare=False)
     loses_last_mask: bool = False  # The mask at a time limit cannot be asked for.
     stacks_frames: bool = False  # Consecutive observations have all but one frame in common.
-    time_limit: int | None = None  # Of an episode, if it is known.
+    time_limit: int | None = field(default=None, compare=False)  # Of an episode, if it is known.
     step_seconds: float = field(default=0.0, compare=False)  # It decides only where copies run.
 
     @classmethod
