@@ -1,4 +1,4 @@
-"""The cases of compare.py for SAC, DQN, PQN, memory and images. We train 8 seeds, but 1 of Pong."""
+"""The cases of compare.py beyond PPO on a perceptron. We train 8 seeds, but 1 of Pong."""
 
 from collections.abc import Callable
 from typing import Any
@@ -83,6 +83,12 @@ def network(task: str, settings: dict[str, Any], seeds: int = SEEDS) -> Case:
     }
     ours = [*like_sb3(task, settings), f"seed=range({seeds})", *STEADY]
     return Case(ours, peers, has_convolutions=task != "popgym")
+
+
+def tokens(generations: int) -> Case:
+    ours = ["env=tokens", "loss=grpo", f"generations={generations}", "schedule.lr=1"]
+    theirs = one_core(peer("plain_tokens.py", {"generations": generations}))
+    return Case([*ours, f"seed=range({SEEDS})", "eval.every=999999"], {"plain PyTorch": theirs})
 
 
 CASES: dict[str, Callable[[], Case]] = {

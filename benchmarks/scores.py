@@ -29,6 +29,7 @@ CASES = {
     "minigrid": (f"env=gym {MINIGRID} loss=ppo eval.every=999", 6),
     "popgym": (f"env=gym env.id=popgym-RepeatPreviousEasy-v0 {MEMORY}", 6),
     "no-velocities": (f"env=cartpole_positions {MEMORY}", 8),
+    "tokens": ("env=tokens loss=grpo,gspo,cispo,weighted_hinge", 8),
 }
 
 

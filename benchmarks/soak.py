@@ -22,7 +22,11 @@ from support import CAR, Command, eventually, outcomes
 
 COMMON = [*CAR, "eval.every=50", "checkpoint.seconds=0.1", "workers=2", "wandb.mode=offline"]
 STUDY = ["study.searches=2", "study.trials=3", "study.confirm_seeds=2"]
+SMALL = ["policy.width=8", "critic.width=8", "eval.episodes=4", *COMMON[len(CAR) :]]
+SAC = ["loss=sac", "replay.sample=32", "replay.size=3000", "total_steps=24_000"]
 COMMANDS = [
+    ["train", "-m", "env=pendulum", *SAC, *SMALL, "seed=range(3)"],
+    ["train", "-m", "env=cartpole_positions", "network=gru", *SMALL, "generations=400", "seed=0,1"],
     ["train", "-m", *COMMON, "generations=400", "loss=hinge,ppo", "seed=range(3)", "schedule.lr=0"],
     ["sweep", "margin", *COMMON, "generations=100", *STUDY],
 ]
