@@ -104,4 +104,5 @@ CASES: dict[str, Callable[[], Case]] = {
     "gru": lambda: network("popgym", MINATAR | {"envs": 4, "total": 10_240}),
     "minatar": lambda: network("minatar", MINATAR | {"total": 16_384}),
     "pong": lambda: network("pong", MINATAR | {"lr": 2.5e-4, "total": 5_120}, seeds=1),
+    "tokens": lambda: tokens(150),
 }

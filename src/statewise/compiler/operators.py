@@ -10,55 +10,15 @@ import torch
 from torch import Tensor
 
 from statewise.compiler import formulas
-from statewise.compiler.graph import Graph, Memory, Value, View, broadcast_shapes, row_major
+from statewise.compiler.calls import Call, UnsupportedError, real
+from statewise.compiler.convolutions import convolution, convolution_backward
+from statewise.compiler.graph import Memory, Value, View, broadcast_shapes, row_major
 
 ARITHMETIC_TYPES = (torch.float32, torch.float64, torch.int64, torch.int32)
 MASKS = ("condition", "mask")
-LARGEST_PATCH = 128  # The inputs of one filter, in a convolution that is compiled.
 
 # Arguments that change an operator's meaning, and the values that the formulas assume.
 ASSUMED = {"rounding_mode": None, "decimals": None, "approximate": "none", "is_result": False}
-
-
-class UnsupportedError(Exception):
-    """This use of the operator is left to PyTorch."""
-
-
-class Call:
-    """One call of an operator. Its arguments are attributes, with each tensor as a Value."""
-
-    def __init__(
-        self, graph: Graph, read: Callable[[Tensor], Value], arguments: dict[str, Any], result: Any
-    ) -> None:
-        self.graph, self._read, self.arguments = graph, read, arguments
-        results = result if isinstance(result, tuple | list) else [result]
-        self.result: Tensor = next(x for x in results if x is not None)
-
-    def __getattr__(self, name: str) -> Any:
-        argument = self.arguments.get(name)
-        if isinstance(argument, list | tuple):
-            return [self.read(item) for item in argument]
-        return self.read(argument)
-
-    def read(self, argument: Any) -> Any:
-        return self._read(argument) if isinstance(argument, Tensor) else argument
-
-    def number(self, name: str, dtype: torch.dtype | None = None) -> Value:
-        """A tensor or a Python number, in this type or else the result's."""
-        dtype, argument = dtype or self.result.dtype, getattr(self, name)
-        if isinstance(argument, Value):
-            return argument.to(dtype)
-        is_whole = not dtype.is_floating_point and dtype != torch.bool
-        if is_whole and not torch.iinfo(dtype).min <= argument <= torch.iinfo(dtype).max:
-            raise UnsupportedError
-        return self.graph.constant(argument, dtype)
-
-    def axes(self) -> list[int]:
-        """The axes of `self` that the argument `dim` names. None, or an empty list, is all."""
-        rank, named = self.arguments["self"].ndim, self.arguments.get("dim")
-        if named is None or named == [] or rank == 0:
-            return list(range(rank))
-        return sorted(axis % rank for axis in ([named] if isinstance(named, int) else named))
 
 
 def lower(name: str, call: Call) -> Any:
@@ -112,12 +72,6 @@ def _arithmetic(dtype: torch.dtype) -> torch.dtype:
     return dtype
 
 
-def _real(value: Value) -> Value:
-    if not value.dtype.is_floating_point:
-        raise UnsupportedError
-    return value
-
-
 def _keep_reals(values: Sequence[Any]) -> None:
     """Store these, so that the check can give the next step exactly PyTorch's numbers."""
     for value in values:
@@ -137,11 +91,12 @@ def _fill(number: float, call: Call) -> Value:
 
 def _arange(call: Call) -> Value:
     start, step = call.start or 0, 1 if call.step is None else call.step
-    real = call.result.is_floating_point()
-    if not real and not all(isinstance(x, int) for x in (start, step)):
+    is_real = call.result.is_floating_point()
+    if not is_real and not all(isinstance(x, int) for x in (start, step)):
         raise UnsupportedError
     return (
-        call.graph.range(len(call.result)).to(torch.float64 if real else torch.int64) * step + start
+        call.graph.range(len(call.result)).to(torch.float64 if is_real else torch.int64) * step
+        + start
     )
 
 
@@ -168,7 +123,7 @@ def _power(call: Call) -> Value:
     if abs(exponent) == 0.5:
         return x.apply("sqrt" if exponent > 0 else "rsqrt")
     product = reduce(Value.__mul__, [x] * int(abs(exponent)))
-    return product if exponent > 0 else _real(product).apply("reciprocal")
+    return product if exponent > 0 else real(product).apply("reciprocal")
 
 
 def _bitwise_not(call: Call) -> Value:
@@ -207,7 +162,7 @@ def _extreme(fold: str, call: Call) -> Any:
 
 def _variance(call: Call) -> Value:
     """In float64, as in PyTorch, so that no square overflows."""
-    x, axes = _real(call.self).to(torch.float64), call.axes()
+    x, axes = real(call.self).to(torch.float64), call.axes()
     correction = 1 if call.correction is None else call.correction
     if "unbiased" in call.arguments:
         raise UnsupportedError
@@ -217,7 +172,7 @@ def _variance(call: Call) -> Value:
 
 
 def _norm(call: Call) -> Value:
-    x = _real(call.number("self"))
+    x = real(call.number("self"))
     if call.ord == 1:
         return x.apply("abs").sum(call.axes())
     if call.ord != 2:
@@ -238,7 +193,7 @@ def _cumsum(call: Call) -> Value:
 
 
 def _reverse_scan(call: Call) -> Value:
-    term = _real(call.number("term")).expand(tuple(call.result.shape))
+    term = real(call.number("term")).expand(tuple(call.result.shape))
     return _scan(term, call.number("decay"), len(term.shape) - 1, backward=True)
 
 
@@ -255,19 +210,19 @@ def _floats_from_bytes(call: Call) -> Value:
 
 
 def _log_softmax(call: Call) -> Value:
-    x, axes = _real(call.self), call.axes()
+    x, axes = real(call.self), call.axes()
     shifted = x - x.reduce("maximum", axes)
     return shifted - shifted.apply("exp").sum(axes).apply("log")
 
 
 def _softmax(call: Call) -> Value:
-    x, axes = _real(call.self), call.axes()
+    x, axes = real(call.self), call.axes()
     weights = (x - x.reduce("maximum", axes)).apply("exp")
     return weights / weights.sum(axes)
 
 
 def _softmax_backward(logarithmic: bool, call: Call) -> Value:
-    gradient, output = _real(call.grad_output), call.output
+    gradient, output = real(call.grad_output), call.output
     axes = gradient.axes[call.dim :][:1]
     if logarithmic:
         return gradient - output.apply("exp") * gradient.sum(axes)
@@ -275,7 +230,7 @@ def _softmax_backward(logarithmic: bool, call: Call) -> Value:
 
 
 def _layer_norm(call: Call) -> tuple[Value, Value, Value]:
-    x = _real(call.input)
+    x = real(call.input)
     axes = x.axes[-len(call.normalized_shape) :]
     mean = x.mean(axes)
     # The deviation is written twice, and differently, so that neither is stored.
@@ -288,7 +243,7 @@ def _layer_norm(call: Call) -> tuple[Value, Value, Value]:
 
 
 def _layer_norm_backward(call: Call) -> tuple[Value, Value, Value]:
-    gradient, scale, kept = _real(call.grad_out), call.rstd, len(call.normalized_shape)
+    gradient, scale, kept = real(call.grad_out), call.rstd, len(call.normalized_shape)
     samples, features = gradient.axes[:-kept], gradient.axes[-kept:]
     normalised = (call.input - call.mean) * scale
     weighted = gradient if call.weight is None else gradient * call.weight
@@ -314,53 +269,6 @@ def _addmm(call: Call) -> Value:
     if call.alpha != 1 or call.beta != 1:
         raise UnsupportedError
     return _product(call.mat1, call.mat2) + call.self
-
-
-def _patches(call: Call) -> Value:
-    """[image, y, x, row, column, channel]: what each place of a small convolution sees.
-
-    PyTorch is quicker for a large one, and for an image whose channels do not lie side by side.
-    """
-    given, (_, channels, *kernel) = call.arguments, call.weight.shape
-    is_plain = not (given["transposed"] or any(given["padding"])) and given["groups"] == 1
-    if not (is_plain and len(kernel) == 2 and set(given["dilation"]) == {1}):
-        raise UnsupportedError
-    is_channels_last = given["input"].is_contiguous(memory_format=torch.channels_last)
-    if not is_channels_last or channels * math.prod(kernel) > LARGEST_PATCH:
-        raise UnsupportedError
-    image, strides = _real(call.input), (list(given["stride"]) * 2)[:2]
-    image.node.kept = True
-    places = [(image.shape[2 + i] - kernel[i]) // strides[i] + 1 for i in range(2)]
-    index = tuple(
-        (offset, each, strides[0] * down, strides[1] * across, down, across, channel)
-        for offset, each, channel, down, across in image.index
-    )
-    return Value(call.graph, image.node, (image.shape[0], *places, *kernel, channels), index)
-
-
-def _convolution(call: Call) -> Value:
-    patches = _patches(call)
-    weights = call.weight.permute([2, 3, 1, 0])  # Stored with the filters side by side.
-    weights = call.graph.stored(weights, row_major(weights.shape))
-    shape = (*patches.shape[:3], weights.shape[-1], *patches.shape[3:])
-    terms = patches.arranged(shape, [0, 1, 2, None, 3, 4, 5])
-    terms = terms * weights.arranged(shape, [None, None, None, 3, 0, 1, 2])
-    total = terms.sum([4, 5, 6]).arranged(shape[:4], range(4))
-    return (total if call.bias is None else total + call.bias).permute([0, 3, 1, 2])
-
-
-def _convolution_backward(call: Call) -> tuple[None, Value, Value]:
-    """For a first layer, whose input needs no gradient."""
-    if call.output_mask[0]:
-        raise UnsupportedError
-    patches, gradient = _patches(call), call.grad_output
-    gradient.node.kept = True
-    shape = (*patches.shape[3:], gradient.shape[1], *patches.shape[:3])
-    terms = patches.arranged(shape, [3, 4, 5, None, 0, 1, 2])
-    terms = terms * gradient.arranged(shape, [None, None, None, 1, 0, 2, 3])
-    of_weights = terms.sum([4, 5, 6]).arranged(shape[:4], range(4))
-    of_weights.node.kept = True
-    return None, of_weights.permute([3, 2, 0, 1]), gradient.sum([0, 2, 3])
 
 
 def _take(
@@ -418,7 +326,7 @@ def _scatter_add(call: Call) -> Value:
         raise UnsupportedError
     places = call.graph.range(target.shape[axes[0]])
     places = places.arranged(target.shape, [0 if axis in axes else None for axis in target.axes])
-    return (_real(target) + call.src).apply(
+    return (real(target) + call.src).apply(
         "where", target, places.apply("eq", index, dtype=torch.bool)
     )
 
@@ -503,7 +411,7 @@ RULES: dict[str, Callable[[Call], Any]] = {
     "min": partial(_extreme, "minimum"),
     "argmax": partial(_place_of, "maximum"),
     "argmin": partial(_place_of, "minimum"),
-    "mean": lambda call: _real(call.number("self")).mean(call.axes()),
+    "mean": lambda call: real(call.number("self")).mean(call.axes()),
     "var": _variance,
     "std": lambda call: _variance(call).apply("sqrt"),
     "linalg_vector_norm": _norm,
@@ -518,10 +426,10 @@ RULES: dict[str, Callable[[Call], Any]] = {
     "native_layer_norm_backward": _layer_norm_backward,
     **dict.fromkeys(("mm", "bmm"), lambda call: _product(call.self, call.mat2)),
     "addmm": _addmm,
-    "convolution": _convolution,
-    "convolution_backward": _convolution_backward,
+    "convolution": convolution,
+    "convolution_backward": convolution_backward,
     "mv": lambda call: _product(call.self, call.vec.reshape([*call.vec.shape, 1])),
-    "dot": lambda call: (_real(call.self) * call.tensor).sum([0]),
+    "dot": lambda call: (real(call.self) * call.tensor).sum([0]),
     "index": _index,
     "index_select": _index_select,
     "gather": lambda call: _select_along(call, lambda _, shape: call.index.reshape(shape)),

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from statewise.compiler import host
+from statewise.compiler.calls import Call, UnsupportedError
 from statewise.compiler.escapes import check_errors_are_not_caught, untraceable, watched
 from statewise.compiler.graph import (
     Graph,
@@ -29,7 +30,7 @@ from statewise.compiler.graph import (
     strided,
 )
 from statewise.compiler.inventory import Inventory
-from statewise.compiler.operators import Call, UnsupportedError, lower
+from statewise.compiler.operators import lower
 from statewise.compiler.vectors import TYPES
 
 MAX_NODES = 4000  # Beyond this, compiling takes longer than it saves.

@@ -11,10 +11,11 @@ from torch.utils._pytree import tree_map
 
 from statewise.backends import make_backend
 from statewise.config.compose import Composer
-from statewise.envs.batched import OneCopy, batch_of_one
+from statewise.envs.batched import batch_of_one
 from statewise.envs.build import make_gymnasium_env, make_tensor_env
 from statewise.envs.gym_view import GymView
 from statewise.envs.masks import MaskReader
+from statewise.envs.one_copy import OneCopy
 from statewise.envs.tensor import TensorEnv
 from statewise.envs.tokens import TokenSimulators
 from statewise.errors import UserError

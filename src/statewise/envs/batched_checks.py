@@ -9,7 +9,8 @@ import torch
 from gymnasium import vector
 from gymnasium.vector import AutoresetMode
 
-from statewise.envs.batched import Batched, BatchedSimulators
+from statewise.envs.batched import Batched
+from statewise.envs.batched_simulators import BatchedSimulators
 from statewise.envs.detection import Examined, refuse_normalizers
 from statewise.envs.masks import MaskReader, refuse_hidden_mask
 from statewise.envs.traits import Traits

@@ -1,6 +1,6 @@
 """Makes a run's environments, whichever kind they are."""
 
-from statewise.envs.batched import BatchedSimulators
+from statewise.envs.batched_simulators import BatchedSimulators
 from statewise.envs.build import make_tensor_env
 from statewise.envs.gym_vector import GymVectorEnv
 from statewise.envs.simulators import Simulators
