@@ -8,11 +8,13 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from matplotlib import RcParams
 
 import toys
 from statewise.envs.gym_vector import SEEDS, GymVectorEnv
 from statewise.envs.observations import observation_writer
 from statewise.envs.remote import homes_of
+from statewise.envs.snapshot import differences, instance_state
 from statewise.envs.traits import Traits
 from statewise.errors import EnvError, RunError, UserError
 from statewise.networks.spaces import Layout
@@ -277,3 +279,11 @@ def test_an_action_that_is_not_finite_never_reaches_the_environment():
 def test_a_wrapper_that_warms_up_is_refused():
     with pytest.raises(UserError, match="WarmUp keeps statistics"):
         Maker(quirk("Six", "env.wrappers=[quirks.WarmUp]"))
+
+
+def test_a_dict_with_views_of_its_own_can_be_looked_at():
+    env = toys.Toy()
+    env.style = RcParams({"font.size": 9})
+    before = instance_state(env)
+    env.style["font.size"] = 10
+    assert differences(before, instance_state(env)) == ["Toy.style"]

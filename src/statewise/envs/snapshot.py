@@ -121,7 +121,7 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, gymnasium.Env | gymnasium.Space | type | ModuleType | FunctionType):
         return []
     if isinstance(value, dict):
-        return [len(value), *itertools.islice(reversed(value.values()), MAX_ITEMS)]
+        return [len(value), *itertools.islice(reversed(dict.values(value)), MAX_ITEMS)]
     if isinstance(value, list | tuple | deque):
         return [len(value), *itertools.islice(reversed(value), MAX_ITEMS)]
     if isinstance(value, set | frozenset | Mapping):
