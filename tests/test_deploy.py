@@ -8,6 +8,7 @@ import torch
 import yaml
 
 import statewise
+from statewise.deploy.play import episode, watchable
 from support import CAR, Command, toy, train
 
 
@@ -58,3 +59,13 @@ def test_a_runs_settings_cannot_run_code_from_its_folder(tmp_path, monkeypatch, 
     assert command.wait() == 2
     assert words in command.output
     assert not (run.path / "sprung").exists()
+
+
+def test_the_episode_is_sampled_if_the_evaluation_is(tmp_path):
+    (run,) = train(tmp_path, *toy("Narrow", "generations=1"))
+    env = watchable(run.spec().env)
+
+    def actions(sample):
+        return [step.action.tolist() for step in episode(env, run.policy(), 0, 5, sample)]
+
+    assert actions(True) == actions(True) != actions(False)

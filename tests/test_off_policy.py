@@ -294,3 +294,11 @@ def test_exploration_noise_is_the_runs_own_after_init_from(tmp_path):
 def test_a_studys_rungs_lie_after_the_warm_up():
     settings = spec("env=cartpole", "loss=dqn", "generations=108")  # 8 of them are the warm-up.
     assert [stop_at(settings, share) for share in (0.001, 0.25, 1)] == [9, 33, 108]
+
+
+def test_a_report_names_no_setting_that_dqn_does_not_use(tmp_path, capsys):
+    small = ["env=cartpole", "total_steps=4000", "policy.width=4", "eval.episodes=1", "seed=0,1"]
+    train(tmp_path, *small, "loss=dqn,grpo", "backend=torch", "update.epochs=1")
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "loss=dqn recipe=off_policy has" in printed
+    assert "retrace" not in printed and "critic." not in printed

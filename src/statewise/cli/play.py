@@ -51,7 +51,7 @@ def _play(run: RunFolder, spec: Spec, best: bool, video: Path | None) -> None:
         print("\n".join(play.answers(spec, policy, ANSWERS)))
         return
     with OwnGenerators(spec.seed), closing(play.watchable(spec.env)) as env:
-        steps = play.episode(env, policy, spec.eval.seed, spec.eval.max_steps)
+        steps = play.episode(env, policy, spec.eval.seed, spec.eval.max_steps, spec.eval.sample)
         if env.render_mode:
             pictures.write_video(env, steps, video)
             print(f"Video: {video}")

@@ -91,9 +91,11 @@ class Step(NamedTuple):
     reward: float
 
 
-def episode(env: gymnasium.Env, policy: StoredPolicy, seed: int, max_steps: int) -> Iterator[Step]:
+def episode(
+    env: gymnasium.Env, policy: StoredPolicy, seed: int, max_steps: int, sample: bool = False
+) -> Iterator[Step]:
     """Yields after each step, so that the caller can render it."""
-    player = _Player(policy, env)
+    player = _Player(policy, env, sample, seed)
     observation, info = env.reset(seed=seed)
     for _ in range(max_steps):
         action = player.act(observation, info)
@@ -107,8 +109,9 @@ def episode(env: gymnasium.Env, policy: StoredPolicy, seed: int, max_steps: int)
 class _Player:
     """Acts in one episode."""
 
-    def __init__(self, policy: StoredPolicy, env: gymnasium.Env) -> None:
-        self.policy, self.space = policy, env.observation_space
+    def __init__(self, policy: StoredPolicy, env: gymnasium.Env, sample: bool, seed: int) -> None:
+        self.policy, self.space, self.sample = policy, env.observation_space, sample
+        self.seed: int | None = seed  # For the first sample, from which the others follow.
         self.masks = MaskReader.of(env, policy.layout.action)
         self.state: np.ndarray | None = None
 
@@ -117,7 +120,8 @@ class _Player:
         if layout.masked:
             given = self.masks.read(observation, info).mask
             mask = [np.ones(sum(layout.action.counts)) if given is None else given]
-        actions = self.policy.act(batch, mask=mask, state=self.state)
+        actions = self.policy.act(batch, self.sample, self.seed, mask, self.state)
+        self.seed = None
         if self.policy.state_size:
             actions, self.state = actions
         return tree_map(itemgetter(0), actions)

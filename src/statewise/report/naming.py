@@ -65,6 +65,10 @@ def telling_keys(runs: Sequence[Run]) -> list[str]:
     families = grouped(runs, lambda run: (assignments(run.settings, GROUPS), run.first_format))
     for family in families.values():
         chosen.update(differing_keys([run.settings for run in family]))
+    by_loss = grouped(runs, lambda run: run.settings["loss.name"]).values()
+    estimators = ({run.settings.get("advantage.name") for run in own} for own in by_loss)
+    if "advantage.name" not in chosen and all(len(own) == 1 for own in estimators):
+        keys = [key for key in keys if key != "advantage.name"]  # Some losses have no estimator.
     others = [key for key in keys if key in chosen and key not in GROUPS]
     return [key for key in GROUPS if key in keys] + others
 
