@@ -16,6 +16,7 @@ from statewise.cli.keys import KEYS
 from statewise.cli.main import main
 from statewise.config.compose import Composer
 from statewise.config.overrides import Assignment, parse
+from statewise.runs.checking import Checker
 from statewise.runs.plan import Planner
 from support import CAR, COMPOSER, ROOT, Command, spec, toy, train
 
@@ -197,16 +198,15 @@ DISCRETE = ("cartpole", "cartpole_positions", "acrobot", "lunar_lander", "tabula
 def test_every_environment_composes_with_every_loss(env):
     if env == "lunar_lander":
         pytest.importorskip("Box2D")
-    planner = Planner(1)
     losses = set(COMPOSER.options("loss"))
     if env != "tokens":  # They share their presets with grpo.
         losses -= {"dr_grpo", "dapo", "gspo", "cispo", "sapo", "rloo"}
     losses -= {"dpg", "sac", "td3"} if env in DISCRETE else {"dqn", "pqn"}
     losses -= {"dpg", "sac", "td3", "dqn", "pqn"} if env == "tokens" else set()
     losses -= {"sac"} if env == "lqr" else set()
-    for loss in ["dqn"] if env == "atari" else sorted(losses):  # A check of Atari takes seconds.
-        memory = planner.check(spec(f"env={env}", f"loss={loss}")).estimate.memory
-        assert memory < {"atari": 1.1e9, "tokens": 400e6}.get(env, 250e6)
+    losses = {"dqn"} if env == "atari" else losses  # A check of Atari takes seconds.
+    for findings in Checker(None).check([spec(f"env={env}", f"loss={x}") for x in sorted(losses)]):
+        assert findings.estimate.memory < {"atari": 1.1e9, "tokens": 400e6}.get(env, 250e6)
 
 
 def test_the_defaults_are_the_papers():

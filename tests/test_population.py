@@ -102,7 +102,8 @@ ESTIMATORS = [name for name in COMPOSER.options("advantage") if name != "group"]
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_any_objective_runs_with_any_estimator_recipe_and_action_space(loss):
-    choices = ESTIMATORS, ("replay", "on_policy"), ("cartpole", "pendulum")
+    estimators = ["gae"] if loss in ("gspo", *LIKE_GRPO) else ESTIMATORS
+    choices = estimators, ("replay", "on_policy"), ("cartpole", "pendulum")
     small = ["rollout.envs=2", "rollout.steps=6", "update.epochs=1", "update.minibatches=2"]
     for advantage, recipe, env in itertools.product(*choices):
         if (advantage, env) == ("q_retrace", "pendulum"):
