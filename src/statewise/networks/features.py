@@ -46,8 +46,8 @@ def unpack(layout: Layout, rows: Tensor) -> Tensor:
     parts = []
     for leaf, part in zip(layout.row, rows.split(sizes, -1), strict=True):
         if leaf.image and leaf.has_pixels:
-            pixels = part.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
-            parts.append(pixels.mul_(1 / 255))
+            pixels = part.to(torch.float32, memory_format=torch.contiguous_format)
+            parts.append(pixels.mul_(1 / 255) if is_packed else pixels * (1 / 255))
         elif is_packed and not leaf.is_bytes:
             parts.append(floats_from_bytes(part))
         else:

@@ -57,7 +57,7 @@ class Transformer(nn.Module):
 
     def recur(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Past the end of its context, each step takes the place of the one before."""
-        *caches, count = state.split(self.cache_size, -1)
+        *caches, count = state.split([self.cache_size] * len(self.blocks) + [1], -1)
         now = count.round().clamp(0, self.context - 1)
         times = torch.arange(self.context, device=tokens.device)
         is_now, is_seen = (times == now)[:, None, None, :, None], (times <= now)[:, None, None]
