@@ -8,7 +8,7 @@ import pytest
 
 from statewise.cli import head_start
 from statewise.processes.helper import Helper
-from support import CAR, train
+from support import CAR, Command, train
 
 UNUSED = {"torch._dynamo", "sympy", "torchmetrics", "scipy.signal", "matplotlib", "wandb"}
 
@@ -158,3 +158,12 @@ def test_a_report_is_written_even_if_its_helper_has_died(tmp_path):
     helper.kill()
     page = head_start.Helpers(report=helper).write_report(tmp_path)
     assert "loss=hinge" in page.read_text()
+
+
+def test_ctrl_c_in_the_import_of_a_compiled_module_is_an_interruption(monkeypatch):
+    def interrupted(_):
+        raise ImportError("initialization failed") from KeyboardInterrupt()
+
+    monkeypatch.setattr("statewise.cli.main.import_module", interrupted)
+    command = Command("sweep")
+    assert (command.wait(), command.output) == (130, "Interrupted.\n")

@@ -49,5 +49,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt as stop:
         print(str(stop) or "Interrupted.", file=sys.stderr)
         sys.exit(130)
+    except ImportError as error:  # A compiled module reports Ctrl-C during its import as this.
+        if not isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            raise
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(130)
     finally:
         gc.freeze()  # Or the interpreter would look through them all again as it exits.
